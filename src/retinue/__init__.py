@@ -1,10 +1,10 @@
 """Retinue: agents that act on the real world."""
 
+from typing import TYPE_CHECKING
+
+from retinue._support.lazy import lazy_names
 from retinue.core.agent.agent import Agent, agent_spec
-from retinue.core.agent.colleagues import Colleagues
 from retinue.core.agent.conversation import Conversation
-from retinue.core.agent.dead_letters import DeadLetter
-from retinue.core.agent.messaging import Exchange
 from retinue.core.agent.stream import SyncTurnStream, TurnStream
 from retinue.core.agent.working import Job
 from retinue.core.data.delivery import Delivery, Origin
@@ -45,17 +45,15 @@ from retinue.core.data.pending import Decision, Pending
 from retinue.core.data.reply import Reply
 from retinue.core.data.schedules import Schedule
 from retinue.core.data.usage import Price, Usage
-from retinue.core.journal.archive import Archive
 from retinue.core.journal.history import Branch
 from retinue.core.knowledge.retrieval import Retrieval
-from retinue.core.memory.long_term import EarlierConversations, Memory
-from retinue.core.memory.notes import Notes
 from retinue.core.models.configuration import LLMConfiguration
 from retinue.core.models.protocol import Model, ModelProfile, ModelRequest, ModelResponse
 from retinue.core.models.protocol import ToolDeclaration as ToolSpec
 from retinue.core.models.repairs import AskAgain
 from retinue.core.models.retry import Retry
 from retinue.core.net.auth import Auth
+from retinue.core.plugins import list_built_in
 from retinue.core.roles.actions import action
 from retinue.core.roles.role import make_role, role
 from retinue.core.roles.state import Hidden, State
@@ -104,6 +102,28 @@ from retinue.errors import (
     UnknownMessage,
     UnknownModel,
 )
+
+if TYPE_CHECKING:
+    from retinue.core.agent.colleagues import Colleagues
+    from retinue.core.agent.dead_letters import DeadLetter
+    from retinue.core.agent.messaging import Exchange
+    from retinue.core.journal.archive import Archive
+    from retinue.core.memory.long_term import EarlierConversations, Memory
+    from retinue.core.memory.notes import Notes
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "core.agent.colleagues": "Colleagues",
+            "core.agent.dead_letters": "DeadLetter",
+            "core.agent.messaging": "Exchange",
+            "core.journal.archive": "Archive",
+            "core.memory.long_term": "EarlierConversations Memory",
+            "core.memory.notes": "Notes",
+        },
+    )
+
+list_built_in("providers", "retinue.llm.providers:targets")
 
 __all__ = [
     "NOT_RUN",

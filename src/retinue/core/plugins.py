@@ -1,6 +1,7 @@
 """Finds plug-ins by entry point."""
 
 from functools import cache
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from retinue.errors import ConfigurationError
@@ -9,6 +10,19 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 _PREFIX = "retinue."
+_built_in: dict[str, str] = {}
+
+
+def list_built_in(group: str, listing: str) -> None:
+    """Name a listing whose plug-ins load without a search of all installed packages.
+
+    That search takes about 20 ms and a megabyte, which a program that names only a model is spared.
+    """
+    _built_in[group] = listing
+
+
+def _built_in_targets(group: str) -> dict[str, str]:
+    return resolve_name(_built_in[group])() if group in _built_in else {}
 
 
 @cache
@@ -42,12 +56,14 @@ def _group(group: str) -> dict[str, "EntryPoint"]:
 
 def plugin_names(group: str) -> list[str]:
     """The plug-ins installed under `retinue.<group>`, without importing any."""
-    return sorted(_group(group))
+    return sorted({*_group(group), *_built_in_targets(group)})
 
 
 @cache
 def load_plugin(group: str, name: str) -> Any:
     """Import the plug-in registered as `name` under `retinue.<group>`."""
+    if target := _built_in_targets(group).get(name):
+        return resolve_name(target)
     entry = _group(group).get(name)
     if entry is None:
         present = ", ".join(plugin_names(group)) or "none"

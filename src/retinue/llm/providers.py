@@ -16,6 +16,11 @@ from retinue.llm.provider import Provider
 from retinue.llm.rows import BY_ANY_NAME, PROVIDERS
 
 
+def targets() -> dict[str, str]:
+    """The listing of `retinue.providers` plug-ins, with every row's name and aliases."""
+    return dict.fromkeys(BY_ANY_NAME, f"{__name__}:connect")
+
+
 def connect(configuration: LLMConfiguration) -> Model:
     """The `retinue.providers` plug-in of every row."""
     from retinue.llm.client import HTTPModel

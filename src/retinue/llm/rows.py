@@ -1,4 +1,4 @@
-"""The providers, as rows of data. Each name and alias is a `retinue.providers` entry point too."""
+"""The providers, as rows of data. Each name and alias is a `retinue.providers` plug-in too."""
 
 from msgspec.structs import replace
 

@@ -14,16 +14,13 @@ from contextlib import asynccontextmanager, contextmanager
 from copy import copy
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, ClassVar, Generic, Self, TypedDict, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypedDict, TypeVar, Unpack, cast
 
 from msgspec import structs
 
 from retinue._support.runtime import blocking, call_hook_safely
 from retinue.core.agent.conversation import ChatOptions, Conversation, RunOptions
-from retinue.core.agent.dead_letters import DeadLetters
 from retinue.core.agent.jobs import jobs_of, start_job
-from retinue.core.agent.messaging import Mailbox
-from retinue.core.agent.personal_data import erase_user, export_user
 from retinue.core.agent.responding import respond
 from retinue.core.agent.running import InboxRunner, RunningOptions
 from retinue.core.agent.stream import SyncTurnStream, TurnStream
@@ -33,7 +30,6 @@ from retinue.core.data.identity import User, as_user
 from retinue.core.data.limits import Limits
 from retinue.core.data.messages import Message
 from retinue.core.data.reply import OutputForm, Reply, T
-from retinue.core.journal.archive import Archive
 from retinue.core.journal.facts import Claimed
 from retinue.core.knowledge.retrieval import attach_knowledge
 from retinue.core.models.configuration import ModelLike, resolve_model
@@ -60,6 +56,12 @@ from retinue.core.turn.signals import Signals
 from retinue.core.turn.turn import Turn
 from retinue.core.turn.view import View
 from retinue.errors import ConfigurationError, ConversationBusy
+
+# Most programs need none of these, so the methods that do import them.
+if TYPE_CHECKING:
+    from retinue.core.agent.dead_letters import DeadLetters
+    from retinue.core.agent.messaging import Mailbox
+    from retinue.core.journal.archive import Archive
 
 A = TypeVar("A", bound="type[Agent]")
 
@@ -312,6 +314,8 @@ class Agent(Generic[Deps]):
     @property
     def conversations(self) -> Archive:
         """This agent's stored conversations."""
+        from retinue.core.journal.archive import Archive
+
         return Archive(self.store, self.name, shown=self.view.data)
 
     @property
@@ -320,6 +324,8 @@ class Agent(Generic[Deps]):
 
         It needs an `Exchange` among its capabilities.
         """
+        from retinue.core.agent.messaging import Mailbox
+
         if self.setup.messenger is None:
             raise ConfigurationError(
                 f"The agent {self.name!r} has no messenger. Give agents that should talk the same "
@@ -430,6 +436,8 @@ class Agent(Generic[Deps]):
 
     async def export_user(self, user: User | str) -> dict[str, Any]:
         """All that this agent keeps about a person, as JSON data that is fit to give to them."""
+        from retinue.core.agent.personal_data import export_user
+
         return await export_user(self, _known(user))
 
     async def erase_user(self, user: User | str) -> list[str]:
@@ -437,6 +445,8 @@ class Agent(Generic[Deps]):
 
         That includes every conversation in which they have written together with others.
         """
+        from retinue.core.agent.personal_data import erase_user
+
         known = _known(user)
         self._own.pop(known.key, None)
         return await erase_user(self, known)
@@ -447,6 +457,8 @@ class Agent(Generic[Deps]):
     @property
     def dead_letters(self) -> DeadLetters:
         """The posted work that has failed, which you can list, retry or discard."""
+        from retinue.core.agent.dead_letters import DeadLetters
+
         return DeadLetters(reachable(self.store), self.name, self.view.text)
 
     @property

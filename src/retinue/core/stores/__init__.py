@@ -1,6 +1,8 @@
 """Where journals and records are kept."""
 
-from retinue.core.stores.chain import ChainBroken, HashChain, Seal
+from typing import TYPE_CHECKING
+
+from retinue._support.lazy import lazy_names
 from retinue.core.stores.memory import MemoryStore
 from retinue.core.stores.opening import default_store, open_store
 from retinue.core.stores.protocol import (
@@ -26,6 +28,11 @@ from retinue.core.stores.protocol import (
 )
 from retinue.core.stores.records import Record
 from retinue.core.stores.scratch import in_dry_run
+
+if TYPE_CHECKING:
+    from retinue.core.stores.chain import ChainBroken, HashChain, Seal
+else:
+    __getattr__ = lazy_names(__name__, {"chain": "ChainBroken HashChain Seal"})
 
 __all__ = [
     "HOLD_SECONDS",
