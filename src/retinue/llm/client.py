@@ -1,6 +1,7 @@
 """A model behind HTTP. All that differs between protocols is in the codec."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
 
@@ -36,6 +37,9 @@ from retinue.llm.refusals import (
 
 _LINGER_SECONDS = 1
 _MAX_REFUSED = 10_000
+
+# A response whose body is still to be read, or a whole body.
+_Answer = aiohttp.ClientResponse | bytes
 
 
 class HTTPModel:
@@ -105,14 +109,19 @@ class HTTPModel:
         return catalogue.priced(usage, extras, price) if price or is_special else usage
 
     async def _exchange(self, request: ModelRequest, sink: Sink | None) -> ModelResponse:
-        adapted = self._codec.adapted(request)
-        reader = self._codec.reader(adapted, sink)
+        codec = self._codec
+        adapted = codec.adapted(request)
+        stream = codec.streams(adapted, wanted=sink is not None)
+        reader = None
         try:
-            response = self._codec.restored(await self._transfer(adapted, reader), request)
+            answer = await self._send(adapted, stream=stream)
+            # It is made only now, since thousands of calls may be waiting at once.
+            reader = codec.reader(adapted, sink)
+            response = codec.restored(await self._read(answer, reader, stream=stream), request)
         except FAILURES as problem:
             error = self._endpoint.error(problem)
             # What the provider reported before its answer failed is billed all the same.
-            if (usage := reader.usage()).total_tokens:
+            if reader is not None and (usage := reader.usage()).total_tokens:
                 error.usage = self._priced(usage, reader.extras())
             raise error from None
         if reader.findings is not None and reader.findings.files:
@@ -122,25 +131,23 @@ class HTTPModel:
         usage = self._priced(response.usage, reader.extras())
         return response if usage is response.usage else structs.replace(response, usage=usage)
 
-    async def _transfer(self, request: ModelRequest, reader: Reader) -> ModelResponse:
-        codec, endpoint = self._codec, self._endpoint
-        stream = codec.streams(request, wanted=reader.sink is not None)
-        body = endpoint.encode(codec.encode(request, stream=stream))
-        async with await endpoint.send(self._paths[stream], body, stream=stream) as response:
-            if not stream:
-                return await self._read(response, reader, stream=False)
-            with http.Watchdog(response, endpoint.timeout):
-                return await self._read(response, reader, stream=True)
+    def _send(self, request: ModelRequest, *, stream: bool) -> Awaitable[_Answer]:
+        body = self._endpoint.encode(self._codec.encode(request, stream=stream))
+        return self._endpoint.send(self._paths[stream], body, watched=True)
 
-    async def _read(
-        self, response: aiohttp.ClientResponse, reader: Reader, *, stream: bool
-    ) -> ModelResponse:
-        # Servers stream when not asked to, and the other way round.
-        form = response.headers.get("Content-Type", "")
-        if "stream" not in form and (not stream or "json" in form or "html" in form):
-            return reader.read_whole(await http.read_body(response))
+    async def _read(self, answer: _Answer, reader: Reader, *, stream: bool) -> ModelResponse:
+        if isinstance(answer, bytes):
+            return reader.read_whole(answer)
+        async with answer:
+            with http.Watchdog(answer, self._endpoint.timeout):
+                # Servers stream when not asked to, and the other way round.
+                form = answer.headers.get("Content-Type", "")
+                if "stream" not in form and (not stream or "json" in form or "html" in form):
+                    return reader.read_whole(await http.read_body(answer))
+                return await self._read_stream(answer.content, reader)
+
+    async def _read_stream(self, content: aiohttp.StreamReader, reader: Reader) -> ModelResponse:
         framing = self._codec.framing()
-        content = response.content
         while chunk := await content.readany():
             reader.feed(framing.feed(chunk))
             if reader.done:

@@ -129,11 +129,11 @@ class Endpoint:
         return encode_json(merged(body, self._extra_body) if self._extra_body else body, _plain)
 
     async def send(
-        self, path: str, body: bytes | None, *, stream: bool = False, content_type: str = ""
+        self, path: str, body: bytes | None, *, watched: bool = False, content_type: str = ""
     ) -> aiohttp.ClientResponse:
         """A successful response, for use in `async with`. Give any of `FAILURES` to `error`.
 
-        With no body, the request is a GET.
+        With no body, the request is a GET. `http.send` explains `watched`.
         """
         if offline.guard is not None:
             offline.guard(self.name)
@@ -142,9 +142,10 @@ class Endpoint:
             headers = headers | {"Content-Type": content_type}
         if self._credentials is not None:
             headers = headers | await self._authorisation(self._credentials, path, body or b"")
-        send = http.open_stream if stream else http.send
         method, url = "GET" if body is None else "POST", self.url(path)
-        response = await send(method, url, headers, body, self.timeout, direct=self._row.direct)
+        response = await http.send(
+            method, url, headers, body, self.timeout, direct=self._row.direct, watched=watched
+        )
         if response.status == 200:
             return response
         async with response:

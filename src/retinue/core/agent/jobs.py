@@ -46,7 +46,7 @@ async def claiming(store: Store, queue: ConversationKey) -> AsyncIterator[AsyncI
             yield item
             await inbox.change(removal)
 
-    async with Stopper(None) as stopper:
+    with Stopper() as stopper:
         journal = await Journal.open(store, queue, interrupt=stopper.interrupt)
         try:
             yield items()

@@ -209,7 +209,7 @@ class Ledger(Struct, omit_defaults=True):
     current: int = 0
     calls: dict[int, CallRecord] = field(default_factory=dict)
     call_count: int = 0
-    set_aside: set[int] = field(default_factory=set)
+    set_aside: frozenset[int] = frozenset()
     needs_reply: bool = False
     closing: facts.Finished | None = None
     unreported: list[Usage] = field(default_factory=list)
@@ -232,7 +232,7 @@ class Ledger(Struct, omit_defaults=True):
     shared: bool = False
     claim: facts.Claimed | None = None
     sent: dict[str, str] = field(default_factory=dict)
-    doubted: set[str] = field(default_factory=set)
+    doubted: frozenset[str] = frozenset()
     threads: dict[str, tuple[str, ConversationKey]] = field(default_factory=dict)
     documents: list[facts.ShownDocument] = field(default_factory=list)
     links: Links = field(default_factory=Links)
@@ -253,8 +253,9 @@ class Ledger(Struct, omit_defaults=True):
         """The conversation's status, for lists."""
         if self.current and self.turns[self.current].status == "running":
             return "running"
-        if any(call.status not in ("requested", "background") for call in self.calls.values()):
-            return "waiting"
+        for call in self.calls.values():
+            if call.status not in ("requested", "background"):
+                return "waiting"
         return "idle"
 
     @property
@@ -284,6 +285,8 @@ class Ledger(Struct, omit_defaults=True):
 
     def pending(self) -> list[Pending]:
         """The items that can still be answered, as copies: changing one changes no call."""
+        if not self.calls:
+            return []
         items = (item for record in self.calls.values() for item in record.items)
         return [deepcopy(item) for item in items if not item.expired]
 
@@ -565,7 +568,7 @@ class Ledger(Struct, omit_defaults=True):
         record.items = fact.items
         record.waits += 1
         if not record.awaited or any(item.kind == "unknown_outcome" for item in fact.items):
-            self.set_aside.add(fact.call)
+            self.set_aside |= {fact.call}
         if record.child is None and fact.items[0].form is None:
             record.arguments = fact.items[0].arguments
 
@@ -584,13 +587,13 @@ class Ledger(Struct, omit_defaults=True):
     def _postponed(self, fact: facts.Postponed) -> None:
         record = self.calls[fact.call]
         unknown = any(item.kind == "unknown_outcome" for item in record.items)
-        self.set_aside.add(fact.call)
+        self.set_aside |= {fact.call}
         self._answer_call(record, Message("tool", fact.text, is_error=unknown))
 
     def _backgrounded(self, fact: facts.Backgrounded) -> None:
         record = self.calls[fact.call]
         record.status, record.in_background = "background", True
-        self.set_aside.add(fact.call)
+        self.set_aside |= {fact.call}
         self.needs_reply = True
         if record.awaited:
             self._answer_call(record, Message("tool", fact.text))
@@ -599,7 +602,8 @@ class Ledger(Struct, omit_defaults=True):
 
     def _finished(self, fact: facts.Finished) -> None:
         record = self.calls.pop(fact.call)
-        self.set_aside.discard(fact.call)
+        if fact.call in self.set_aside:
+            self.set_aside -= {fact.call}
         record.items = ()
         message = fact.message
         if fact.whole is not None:
@@ -629,7 +633,7 @@ class Ledger(Struct, omit_defaults=True):
         if record.quotes and not fact.message.is_error and not (record.child and self.links.misled):
             self.links.note("other", fact.message.text)
             if fact.whole is not None:
-                self.links.quoted_results.add(result_handle(fact.whole))
+                self.links.quoted_results |= {result_handle(fact.whole)}
 
     def _finish_step(self, record: CallRecord, fact: facts.Finished) -> None:
         turn = self.turns[record.turn]
@@ -667,9 +671,9 @@ class Ledger(Struct, omit_defaults=True):
 
     def _doubted(self, fact: facts.Doubted) -> None:
         if fact.lifted:
-            self.doubted.discard(fact.signature)
+            self.doubted -= {fact.signature}
         else:
-            self.doubted.add(fact.signature)
+            self.doubted |= {fact.signature}
         if fact.tool:
             self.turns[self.current].doubted_tools += (fact.tool,)
 

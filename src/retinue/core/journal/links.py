@@ -50,7 +50,7 @@ class Links(Struct, omit_defaults=True):
     given: dict[str, str] = field(default_factory=dict)
     made_up: set[str] = field(default_factory=set)
     misled: bool = False
-    quoted_results: set[str] = field(default_factory=set)
+    quoted_results: frozenset[str] = frozenset()
     unread: list[tuple[Author, Any]] = field(default_factory=list)
 
     def note(self, author: Author, content: object) -> None:

@@ -61,7 +61,7 @@ def _ledger_from_format_1(ledger: Ledger) -> None:
         message for message in ledger.messages if message.role == "user" and not message.kind
     )
     ledger.title = next(map(title_of, written), "")
-    ledger.set_aside = set(ledger.calls)
+    ledger.set_aside = frozenset(ledger.calls)
     for call in ledger.calls.values():
         call.has_started = call.status == "started" or any(i.kind != "approval" for i in call.items)
         call.items = tuple(map(_item_from_format_1, call.items))

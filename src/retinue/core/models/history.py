@@ -22,19 +22,16 @@ _ROLES = {"system", "user", "assistant", "tool"}
 
 def parse_history(history: Iterable[Message | Mapping[str, Any]]) -> list[Message]:
     """Messages that a strict provider accepts. A malformed one is named by its position."""
-    messages = [
-        entry if isinstance(entry, Message) else read_message(entry, position)
-        for position, entry in enumerate(history)
-    ]
-    return pair_calls(messages) if uses_tools(messages) else messages
-
-
-def uses_tools(messages: Sequence[Message]) -> bool:
-    """Whether any of the messages is a tool call or a result."""
-    for message in messages:  # noqa: SIM110 (a loop is twice as fast, and histories are long)
+    messages: list[Any] = list(history)
+    # Histories are long, and most are plain, so these are the quickest ways to look through one.
+    if set(map(type, messages)) != {Message}:
+        for position, entry in enumerate(messages):
+            if not isinstance(entry, Message):
+                messages[position] = read_message(entry, position)
+    for message in messages:
         if message.tool_calls or message.call_id:
-            return True
-    return False
+            return pair_calls(messages)
+    return messages
 
 
 def pair_calls(messages: Sequence[Message]) -> list[Message]:

@@ -70,29 +70,27 @@ async def complete(
     is no further attempt unless `can_afford` holds for that.
     """
     wasted: list[Usage] = []
-    asked = request
-
-    async def attempt() -> ModelResponse:
-        nonlocal asked
+    asked, failures = request, 0
+    while True:
         try:
             response = await model.complete(asked, sink)
             if asked is not request:
                 response = _after_prompting(response, request)
             response = checked_response(response, request, model)
+            break
         except ModelError as error:
             if error.usage is not None:
                 wasted.append(error.usage)
             error.usage = Usage.total(wasted) if wasted else None
-            if wasted and not can_afford(error.usage):
+            if error.usage is not None and not can_afford(error.usage):
                 error.retryable = False
             if isinstance(error, EmptyReply) and asked is request and _said_with_calls(request):
                 asked = structs.replace(request, messages=(*request.messages, _GO_ON))
-            raise
-        if wasted:
-            return structs.replace(response, usage=Usage.total([*wasted, response.usage]))
-        return response
-
-    return await retrying(attempt, retry, sink)
+            failures += 1
+            await _wait_or_raise(error, failures, retry, sink)
+    if wasted:
+        return structs.replace(response, usage=Usage.total([*wasted, response.usage]))
+    return response
 
 
 def _said_with_calls(request: ModelRequest) -> Message | None:
@@ -121,13 +119,17 @@ async def retrying(
             return await attempt()
         except ModelError as error:
             failures += 1
-            wait = retry.wait(failures, error.retry_after) if error.retryable else None
-            if wait is None:
-                raise
-            logger.info("Retrying in %.1f s: %s", wait, error)
-            if sink is not None:
-                sink(Discard(str(error)))
-        await asyncio.sleep(wait)
+            await _wait_or_raise(error, failures, retry, sink)
+
+
+async def _wait_or_raise(error: ModelError, failures: int, retry: Retry, sink: Sink | None) -> None:
+    wait = retry.wait(failures, error.retry_after) if error.retryable else None
+    if wait is None:
+        raise error
+    logger.info("Retrying in %.1f s: %s", wait, error)
+    if sink is not None:
+        sink(Discard(str(error)))
+    await asyncio.sleep(wait)
 
 
 def checked_response(response: ModelResponse, request: ModelRequest, model: Model) -> ModelResponse:

@@ -14,6 +14,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
+from retinue._support.cancelling import CancelScope, Deadlines
 from retinue._support.proxies import proxy_for
 from retinue._support.runtime import LoopLocal
 from retinue.errors import ConfigurationError, LimitExceeded
@@ -37,7 +38,7 @@ def new_session(connector: aiohttp.BaseConnector | None = None) -> aiohttp.Clien
     return session
 
 
-_sessions = LoopLocal(new_session, aiohttp.ClientSession.close)
+_clients = LoopLocal(lambda: (new_session(), Deadlines()), lambda client: client[0].close())
 
 
 def parse_url(url: str) -> URL:
@@ -64,43 +65,37 @@ async def send(
     silence: float | None,
     *,
     direct: bool = False,
+    watched: bool = False,
 ) -> aiohttp.ClientResponse:
     """Make one request, for use in `async with`. Redirects are not followed: they carry keys.
 
-    `silence` is how many seconds the server may go without sending anything. A `direct`
-    request ignores the proxy variables.
+    `silence` is how many seconds the server may go without sending anything. For a caller that
+    reads the body under a `Watchdog`, which is `watched`, it is the time until the headers. A
+    `direct` request ignores the proxy variables.
     """
-    session = await _sessions.get()
-    return await session.request(
-        method,
-        url,
-        headers=headers,
-        data=body,
-        timeout=_timeout(silence),
-        allow_redirects=False,
-        proxy=None if direct else proxy_for(url.scheme, url.host_port_subcomponent or ""),
-    )
-
-
-async def open_stream(
-    method: str,
-    url: URL,
-    headers: Mapping[str, str],
-    body: Any,
-    silence: float | None,
-    *,
-    direct: bool = False,
-) -> aiohttp.ClientResponse:
-    """`send`, with `silence` counted only until the headers. Read the body under a `Watchdog`."""
-    async with asyncio.timeout(silence):
-        return await send(method, url, headers, body, None, direct=direct)
+    session, deadlines = await _clients.get()
+    with CancelScope() as scope:
+        if watched and silence:
+            deadlines.add(scope, silence)
+        try:
+            return await session.request(
+                method,
+                url,
+                headers=headers,
+                data=body,
+                timeout=_timeout(None if watched else silence),
+                allow_redirects=False,
+                proxy=None if direct else proxy_for(url.scheme, url.host_port_subcomponent or ""),
+            )
+        finally:
+            deadlines.discard(scope)
 
 
 class Watchdog:
     """Fails the reading of a body that has been silent for `silence` seconds, or a quarter more.
 
-    aiohttp's own timeout sets a new timer for every chunk, which is slow on a long stream. This
-    only checks the count of received bytes a few times in each period.
+    aiohttp's own timeout sets a new timer for every chunk, which is slow. This sets none for a body
+    that has come whole, and otherwise checks the count of bytes a few times in each period.
     """
 
     _LOOKS = 4

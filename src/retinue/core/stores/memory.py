@@ -31,7 +31,7 @@ class MemoryJournal(Struct):
     nonce: str
     parent: ConversationKey | None
     entries: list[bytes] = field(default_factory=list)
-    children: set[ConversationKey] = field(default_factory=set)
+    children: dict[ConversationKey, None] = field(default_factory=dict)
     checkpoint: int = 1
     status: Status = "idle"
     updated_at: float = 0
@@ -75,7 +75,7 @@ class MemoryStore:
             if journal is None:
                 journal = self._journals[hold.key] = MemoryJournal(hold.token, hold.parent)
                 if hold.parent in self._journals:
-                    self._journals[hold.parent].children.add(hold.key)
+                    self._journals[hold.parent].children[hold.key] = None
             elif journal.hold is not None:
                 return None
             journal.hold = hold

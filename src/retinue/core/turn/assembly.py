@@ -36,8 +36,8 @@ _WITHHELD = "This result is withheld, since others now take part in the conversa
 class Frame:
     """The fixed part of a request: the sections of the system prompt, and the tools."""
 
-    def __init__(self, setup: Setup, sections: list[str], tools: dict[str, Tool]) -> None:
-        self.sections = sections
+    def __init__(self, setup: Setup, sections: Sequence[str], tools: dict[str, Tool]) -> None:
+        self.sections = tuple(sections)
         self.tools = tools
         self.specs = [role.spec for role in setup.roles.values()]
         offered = [tool for tool in tools.values() if not tool.hidden]
@@ -159,10 +159,13 @@ async def _sections(turn: Turn) -> list[str]:
 
 
 async def _frame(turn: Turn) -> Frame:
-    setup = turn.setup
-    sections = turn.sections.get(setup.name) or await _sections(turn)
+    setup, frame = turn.setup, turn.setup.progress.frame
+    # Sections that are all plain text need not be worked out in each turn.
+    if frame is not None and frame.sections == tuple(setup.sections):
+        sections = frame.sections
+    else:
+        sections = tuple(await _sections(turn))
     tools = await turn.tools()
-    frame = setup.progress.frame
     if frame is None or frame.sections != sections or frame.tools != tools:
         frame = setup.progress.frame = Frame(setup, sections, dict(tools))
     return frame

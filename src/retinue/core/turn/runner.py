@@ -6,6 +6,7 @@ conversation that it can use.
 """
 
 import logging
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -91,9 +92,11 @@ class Runner:
 
     async def _run_held(self) -> Reply[Any] | None:
         """None if something that was posted earlier has to be answered first."""
-        opening, journal = self._opening, None
+        opening, journal, stopper = self._opening, None, Stopper()
+        if (seconds := opening.bounds().seconds) is not None:
+            stopper.set_deadline((time.monotonic() + seconds, seconds))
         try:
-            async with Stopper(opening.bounds().seconds) as stopper:
+            with stopper:
                 if opening.setup.on_start:
                     await opening.setup.start()
                 journal = await opening.journal(stopper.interrupt)
@@ -121,6 +124,7 @@ class Runner:
                 failure.usage = Usage.total(self.work.turn.record.usage)
             raise failure  # noqa: B904 (its cause is set above)
         finally:
+            stopper.set_deadline(None)
             if journal is not None:
                 self._place.turn = None
                 await journal.close()

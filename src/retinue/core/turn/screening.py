@@ -15,7 +15,6 @@ from msgspec import structs
 
 from retinue.core.data.messages import Message
 from retinue.core.journal.facts import Began, Seeded
-from retinue.core.models.history import uses_tools
 from retinue.core.models.repairs import AskAgain
 from retinue.core.turn.middleware import Screen
 from retinue.core.turn.window import revise_context
@@ -78,14 +77,16 @@ async def add_history(turn: Turn, messages: Sequence[Message]) -> None:
     """Append messages that were written elsewhere, with the provenance that their tools declare."""
     if screens := turn.middleware.input:
         messages = await screen_history(turn, messages, screens)
+    names: dict[str, str] = {}
     for message in messages:
+        if message.tool_calls:
+            names.update((call.id, call.name) for call in message.tool_calls)
         if message.hosted_calls or message.sources:
             for source in untrusted_in(message):
                 turn.taint(source)
-    if not uses_tools(messages):
+    if not names:
         turn.journal.add(Seeded(list(messages)))
         return
-    names = {call.id: call.name for message in messages for call in message.tool_calls}
     speakers = (turn.opened, *turn.opened.handoffs.values())
     tools = {tool.name: tool for speaker in speakers for tool in speaker.tools}
     results = [m.call_id for m in messages if m.call_id in names and not m.is_error]

@@ -7,59 +7,41 @@ was cancelled.
 import asyncio
 import time
 from contextlib import suppress
-from types import TracebackType
 
+from retinue._support.cancelling import CancelScope
 from retinue.core.turn.budget import limit_reached
 from retinue.errors import TurnCancelled
 
 
-class Stopper:
-    """Cancels the body of its `async with`, and raises the reason as a `RetinueError`."""
+class Stopper(CancelScope):
+    """Cancels the body of its `with`, and raises the reason as a `RetinueError`."""
 
-    __slots__ = ("_cancelled", "_loop", "_scope", "_seconds")
+    __slots__ = ("_loop", "_passed", "_timer")
 
-    def __init__(self, seconds: float | None) -> None:
-        self._seconds = seconds
+    def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._scope: asyncio.Timeout | None = None
-        self._cancelled = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._passed: float | None = None
 
     def interrupt(self) -> None:
         """Stop the body now, from any thread."""
         with suppress(RuntimeError):
-            self._loop.call_soon_threadsafe(self._cancel)
+            self._loop.call_soon_threadsafe(self.cancel)
 
     def set_deadline(self, deadline: tuple[float, float] | None) -> None:
-        """Stop at this `time.monotonic` instead, for a limit of this many seconds."""
-        if self._scope is None or self._cancelled or self._scope.expired():
-            return
+        """Stop at this `time.monotonic`, for a limit of this many seconds, and not as before."""
+        if self._timer is not None:
+            self._timer.cancel()
         if deadline is not None:
-            when, self._seconds = deadline
-            self._scope.reschedule(self._loop.time() + when - time.monotonic())
-        elif self._seconds is not None:
-            self._seconds = None
-            self._scope.reschedule(None)
+            when, seconds = deadline
+            self._timer = self._loop.call_later(when - time.monotonic(), self._expire, seconds)
 
-    def _cancel(self) -> None:
-        if self._scope is not None and not self._scope.expired():
-            self._cancelled = True
-            self._scope.reschedule(0)
+    def _expire(self, seconds: float) -> None:
+        if not self.is_cancelled:
+            self._passed = seconds
+            self.cancel()
 
-    async def __aenter__(self) -> "Stopper":
-        self._scope = await asyncio.timeout(self._seconds).__aenter__()
-        return self
-
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        scope, self._scope = self._scope, None
-        assert scope is not None
-        try:
-            await scope.__aexit__(kind, error, traceback)
-        except TimeoutError:
-            if self._cancelled:
-                raise TurnCancelled("The turn was cancelled.") from None
-            raise limit_reached("seconds", f"{self._seconds} seconds") from None
+    def reason(self) -> Exception:
+        if self._passed is None:
+            return TurnCancelled("The turn was cancelled.")
+        return limit_reached("seconds", f"{self._passed} seconds")

@@ -139,15 +139,19 @@ class Work:
         self._arm()
         return reply
 
-    async def _enter(self) -> Reply[Any]:
+    def _enter(self) -> Awaitable[Reply[Any]]:
         """Pass the screens, the listeners and the middleware, and do the work."""
+        began = self.turn.began
+        if self.turn.middleware.input and began and began.message:
+            return self._enter_screened(began, began.message)
+        return self._start()
+
+    def _start(self) -> Awaitable[Reply[Any]]:
         turn, sent, taken = self.turn, self.turn.opening.began, self.turn.opening.taken
-        if turn.middleware.input and turn.began and turn.began.message:
-            await self._screen(turn.began, turn.began.message)
         id = sent.message_id if sent else ""
         turn.emit(TurnStarted(turn.key.id, taken.item.id if taken else id))
         is_wrapped = turn.setup.before_chat or turn.middleware.turn
-        return await (self._through_middleware(self._advance) if is_wrapped else self._advance())
+        return self._through_middleware(self._advance) if is_wrapped else self._advance()
 
     async def _enter_watched(self) -> Reply[Any]:
         """A message that is turned away begins no turn in the journal, so watchers are told."""
@@ -252,7 +256,7 @@ class Work:
             self.after_chat = merged(self.after_chat, setup.after_chat)
             self.on_error = merged(self.on_error, setup.on_error)
 
-    async def _screen(self, began: Began, message: Message) -> None:
+    async def _enter_screened(self, began: Began, message: Message) -> Reply[Any]:
         """Middleware sees only the screened message. It also sees a refusal, as any failure."""
         (message,) = expanded(self.turn, [message])
         try:
@@ -261,6 +265,7 @@ class Work:
             self._refusal, screened = refusal, Message("user", WITHHELD)
         if screened != message:
             self.turn.began = structs.replace(began, message=screened)
+        return await self._start()
 
     async def _through_middleware(self, last: Callable[[], Awaitable[Reply[Any]]]) -> Reply[Any]:
         """Run `last` inside those of the speaker's listeners and middleware that have not run."""

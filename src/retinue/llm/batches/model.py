@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from retinue import ConfigurationError, LLMConfiguration, ModelRequest, ModelResponse, Usage
+from retinue import ConfigurationError, LLMConfiguration, ModelRequest, Usage
 from retinue._support.runtime import LoopLocal, in_thread
 from retinue.core.text import digest
 from retinue.llm.batches.apis import APIS
@@ -14,7 +14,6 @@ from retinue.llm.batches.queue import BatchQueue
 from retinue.llm.batches.receipts import Receipts
 from retinue.llm.catalogue import Extras
 from retinue.llm.client import HTTPModel
-from retinue.llm.codecs.reader import Reader
 from retinue.llm.providers import row_for
 
 
@@ -70,14 +69,14 @@ class Batched(HTTPModel):
                 self._receipts.load()
                 self._is_loaded = True
 
-    async def _transfer(self, request: ModelRequest, reader: Reader) -> ModelResponse:
+    async def _send(self, request: ModelRequest, *, stream: bool) -> bytes:
         if not self._is_loaded:
             await in_thread(self._load)
         # A conversation's key differs from run to run, and must not hide that a request is equal.
         request = structs.replace(request, conversation="")
         body = self._endpoint.encode(self._codec.encode(request, stream=False))
         key = digest(str(self._endpoint.url(self._paths[False])), body.decode())
-        return reader.read_whole(await (await self._queues.get()).answer(key, body))
+        return await (await self._queues.get()).answer(key, body)
 
     def _priced(self, usage: Usage, extras: Extras | None) -> Usage:
         return super()._priced(usage, structs.replace(extras or Extras(), tier="batch"))

@@ -159,7 +159,7 @@ class Reader(ABC):
 
     def split_thought(self, text: str, *, has_reasoning: bool) -> tuple[str, str]:
         """The thought that an open model has written at the start of its text, and the rest."""
-        if self._tags is None:
+        if self._tags is None or "think>" not in text:
             return "", text
         thought, answer = leading_thought(text)
         if answer == text and not has_reasoning:
