@@ -19,7 +19,7 @@ from yarl import URL
 from retinue import Auth, OutcomeUnknown, ToolError, tool
 from retinue.core.net.http import retry_after
 from retinue.core.net.service import Paging, Response, Service, ServiceError
-from retinue.tools.support.records import dig, record, records
+from retinue.tools.support.records import dig, document, record, records
 from retinue.tools.support.toolkit import setting
 
 # A look-up goes only to the service that was configured, where no stranger can read it.
@@ -35,6 +35,18 @@ class Found(NamedTuple):
     items: list[Any]
     more: bool
     gaps: list[str]
+
+    def listed(self, show: Callable[[Any], str], empty: str = "Nothing was found.") -> str:
+        """A record for each item, with all that is known to be missing from the list."""
+        return with_gaps(records(map(show, self.items), self.more, empty), self.gaps)
+
+    def document(self, *texts: str) -> str:
+        """A long text that was made from the items, with the same warnings as `listed`."""
+        return with_gaps(document(*texts, more=self.more), self.gaps)
+
+    def plus(self, other: "Found") -> "Found":
+        """Both lists as one, which lacks whatever either lacks."""
+        return Found(self.items + other.items, self.more or other.more, self.gaps + other.gaps)
 
 
 class _Pages(Paging, frozen=True):
@@ -84,11 +96,15 @@ class Api:
         """What a successful answer admits to have left out."""
         return []
 
-    async def _collect(self, path: str, paging: Paging, limit: int, **options: Any) -> Found:
+    async def _collect(
+        self, path: str, paging: Paging, limit: int, query: Mapping[str, Any], /, **parts: Any
+    ) -> Found:
         """`Service.collect`. If a later page fails, the earlier ones are kept, with the reason."""
         pages, gaps = _Pages(paging.parameter, paging.items, paging.cursor), []
         try:
-            items, more = await self.service.collect(path, pages, limit, **options)
+            items, more = await self.service.collect(
+                path, pages, limit, path_values=parts, query=query
+            )
         except (ToolError, OutcomeUnknown) as error:
             items, more = [item for _, page in pages.seen for item in paging.items(page)], False
             if not items:
@@ -131,11 +147,6 @@ def rate_limited(response: Response, seconds: float | None) -> Response:
 def with_gaps(text: str, gaps: Iterable[str]) -> str:
     """The warnings come first, since the model may be shown only the start of a long text."""
     return "\n\n".join([*(f"[This may be incomplete. {gap}]" for gap in gaps), text])
-
-
-def listed(found: Found, show: Callable[[Any], str], empty: str = "Nothing was found.") -> str:
-    """A list's records, with all that is known to be missing from it."""
-    return with_gaps(records(map(show, found.items), found.more, empty), found.gaps)
 
 
 def receipt(response: Response) -> dict[str, Any]:

@@ -16,7 +16,6 @@ from retinue.tools.services.api import (
     Api,
     Found,
     comments,
-    listed,
     optional,
     present,
     publishes,
@@ -25,7 +24,7 @@ from retinue.tools.services.api import (
     with_gaps,
 )
 from retinue.tools.services.job_logs import log_excerpt
-from retinue.tools.support.records import dig, document, excerpt, record
+from retinue.tools.support.records import dig, document, excerpt, record, records
 from retinue.tools.support.types import Limit, Position, SearchLimit, Words
 from retinue.tools.web.pages import fetch_ok, text_of
 
@@ -38,7 +37,6 @@ _RAW = "application/vnd.github.raw+json"
 _MAX_PARTS = 300
 _MAX_FOLDER = 1_000
 _SECONDARY_LIMIT_SECONDS = 60
-_FINE = ("success", "skipped", "neutral")
 
 
 class LineComment(BaseModel, extra="forbid"):
@@ -98,7 +96,7 @@ class GitHub(Api):
     ) -> str:
         """Search, as in `repo:owner/name is:issue crash`. Issues need `is:issue` or `is:pr`."""
         found = await self._first("search/{kind}", "items", limit, {"q": query}, kind=kind)
-        return listed(found, {"repositories": _repository, "issues": _issue, "code": _code}[kind])
+        return found.listed({"repositories": _repository, "issues": _issue, "code": _code}[kind])
 
     @reads
     async def github_issues(
@@ -110,7 +108,7 @@ class GitHub(Api):
     ) -> str:
         """List a repository's issues and pull requests, the newest first."""
         query = {"state": state, "labels": ",".join(labels) if labels else None}
-        return listed(await self._all("issues", limit, _named(repository), query), _issue)
+        return (await self._all("issues", limit, _named(repository), query)).listed(_issue)
 
     @reads
     async def github_read_issue(self, repository: Repository, number: int) -> str:
@@ -122,16 +120,14 @@ class GitHub(Api):
         reviews = await self._reviews(parts) if "pull_request" in issue else Found([], False, [])
         # The verdicts come before the discussion, which may be too long to be shown whole.
         texts = (_issue(issue), issue.get("body") or "", *reviews.items, *said)
-        return with_gaps(
-            document(*texts, more=found.more or reviews.more), found.gaps + reviews.gaps
-        )
+        return found.plus(reviews).document(*texts)
 
     @reads
     async def github_pull_diff(self, repository: Repository, number: int) -> str:
         """Read the changes that a pull request makes."""
         parts = {**_named(repository), "number": number}
         files = await self._all("pulls/{number}/files", _MAX_PARTS, parts)
-        return with_gaps(document(*map(_change, files.items), more=files.more), files.gaps)
+        return files.document(*map(_change, files.items))
 
     @reads
     async def github_read_file(
@@ -153,7 +149,7 @@ class GitHub(Api):
         """List the latest runs of GitHub Actions. Checks by other services are not among them."""
         path, asked = _REPOSITORY + "/actions/runs", {"branch": branch}
         found = await self._first(path, "workflow_runs", limit, asked, **_named(repository))
-        return listed(found, _run)
+        return found.listed(_run)
 
     @reads
     async def github_pull_status(self, repository: Repository, number: int) -> str:
@@ -162,18 +158,18 @@ class GitHub(Api):
         parts = {**_named(repository), "commit": pull["head"]["sha"]}
         lists = (("check-runs", "check_runs"), ("status", "statuses"))
         runs, statuses = await run_all(self._checks(path, key, parts) for path, key in lists)
-        checks = sorted([*runs.items, *statuses.items], key=lambda check: _result(check) in _FINE)
-        found = Found(checks, runs.more or statuses.more, [])
-        text = f"{_pull(pull)}\n\n{listed(found, _check, 'No checks were found.')}"
-        return with_gaps(text, runs.gaps + statuses.gaps)
+        checks = runs.plus(statuses)
+        checks.items.sort(key=_has_passed)
+        shown = records(map(_check, checks.items), checks.more, "No checks were found.")
+        return with_gaps(f"{_pull(pull)}\n\n{shown}", checks.gaps)
 
     @reads
     async def github_run_jobs(self, repository: Repository, run: int) -> str:
         """List the jobs of a run of GitHub Actions, with the steps that failed."""
         parts = {**_named(repository), "run": run}
         jobs = await self._all("actions/runs/{run}/jobs", _MAX_PARTS, parts, key="jobs")
-        jobs.items.sort(key=lambda job: _result(job) in _FINE)
-        return listed(jobs, _job, "That run has no jobs.")
+        jobs.items.sort(key=_has_passed)
+        return jobs.listed(_job, "That run has no jobs.")
 
     # A log holds what the model's own code printed, so its links are not others' words.
     @tool(effect="read", untrusted=True, echoes=True)
@@ -311,7 +307,7 @@ class GitHub(Api):
         except ToolError as error:
             return Found([], False, [f"Its reviews could not be read. {error}"])
         shown = [*_verdicts(verdicts.items), *map(_remark, remarks.items)]
-        return Found(shown, verdicts.more or remarks.more, verdicts.gaps + remarks.gaps)
+        return verdicts.plus(remarks)._replace(items=shown)
 
     async def _all(
         self,
@@ -324,9 +320,7 @@ class GitHub(Api):
         """A list from all its pages. `key` is where a page has it, if the page is an object."""
         paging = Paging(items=itemgetter(key)) if key else Paging()
         asked = {**(query or {}), "per_page": min(limit, 100)}
-        return await self._collect(
-            f"{_REPOSITORY}/{path}", paging, limit, path_values=parts, query=asked
-        )
+        return await self._collect(f"{_REPOSITORY}/{path}", paging, limit, asked, **parts)
 
     async def _publish(self, method: str, path: str, body: dict[str, Any], repository: str) -> str:
         if self.service.auth is None:
@@ -391,6 +385,10 @@ def _run(run: dict[str, Any]) -> str:
 def _result(check: dict[str, Any]) -> Any:
     """How a run, a job, a step, a check or a commit's status stands."""
     return check.get("conclusion") or check.get("status") or check.get("state")
+
+
+def _has_passed(check: dict[str, Any]) -> bool:
+    return _result(check) in ("success", "skipped", "neutral")
 
 
 def _job(job: dict[str, Any]) -> str:

@@ -7,16 +7,7 @@ from pydantic import Field
 
 from retinue import Auth
 from retinue.core.net.service import Paging
-from retinue.tools.services.api import (
-    Api,
-    Found,
-    comments,
-    listed,
-    publishes,
-    reads,
-    required,
-    with_gaps,
-)
+from retinue.tools.services.api import Api, Found, comments, publishes, reads, required
 from retinue.tools.support.records import dig, document, record
 from retinue.tools.support.types import Limit, SearchLimit, Words
 from retinue.tools.web.pages import text_of
@@ -24,6 +15,7 @@ from retinue.tools.web.pages import text_of
 Project: TypeAlias = Annotated[str, Field(min_length=1, description="As `group/name`, or its id.")]
 Kind: TypeAlias = Literal["issues", "merge_requests"]
 
+_PROJECT = "projects/{project}/"
 _MAX_PARTS = 300
 _VERDICT = re.compile("(un)?approved this|requested changes")
 _QUICK_ACTION = re.compile(r"(^|[\r\n])(?=/[a-zA-Z_]+(\s|$))")
@@ -47,29 +39,28 @@ class GitLab(Api):
         limit: Limit = 20,
     ) -> str:
         """List or search a project's issues or merge requests, the newest first."""
-        return listed(await self._all(project, kind, limit, state=state, search=search), _item)
+        return (await self._all(project, kind, limit, state=state, search=search)).listed(_item)
 
     @reads
     async def gitlab_read(self, project: Project, kind: Kind, number: int) -> str:
         """Read an issue or a merge request, with its comments."""
-        item = await self._get(f"projects/{{project}}/{kind}/{number}", project=project)
+        item = await self._get(f"{_PROJECT}{kind}/{number}", project=project)
         notes = await self._all(project, f"{kind}/{number}/notes", _MAX_PARTS, sort="asc")
         # GitLab writes a reviewer's verdict as one of its own notes.
         kept = (n for n in notes.items if not n.get("system") or _VERDICT.match(n["body"]))
         said = comments(kept, "author.username", "created_at")
-        text = document(_item(item), item.get("description") or "", *said, more=notes.more)
-        return with_gaps(text, notes.gaps)
+        return notes.document(_item(item), item.get("description") or "", *said)
 
     @reads
     async def gitlab_merge_diff(self, project: Project, number: int) -> str:
         """Read the changes that a merge request makes."""
         files = await self._all(project, f"merge_requests/{number}/diffs", _MAX_PARTS)
-        return with_gaps(document(*map(_change, files.items), more=files.more), files.gaps)
+        return files.document(*map(_change, files.items))
 
     @reads
     async def gitlab_read_file(self, project: Project, path: Words, ref: Words = "HEAD") -> str:
         """Read a file, on the default branch or at a branch, tag or commit."""
-        address = "projects/{project}/repository/files/{file}/raw"
+        address = _PROJECT + "repository/files/{file}/raw"
         response = await self._read(address, {"ref": ref}, project=project, file=path.lstrip("/"))
         return document(text_of(response))
 
@@ -78,7 +69,7 @@ class GitLab(Api):
         self, project: Project, ref: str | None = None, limit: SearchLimit = 10
     ) -> str:
         """List the latest pipelines, to see whether the checks pass."""
-        return listed(await self._all(project, "pipelines", limit, ref=ref), _pipeline)
+        return (await self._all(project, "pipelines", limit, ref=ref)).listed(_pipeline)
 
     @publishes
     async def gitlab_create_issue(self, project: Project, title: Words, body: str = "") -> str:
@@ -101,16 +92,11 @@ class GitLab(Api):
         )
 
     async def _all(self, project: str, path: str, limit: int, **query: Any) -> Found:
-        return await self._collect(
-            "projects/{project}/" + path,
-            Paging(),
-            limit,
-            path_values={"project": project},
-            query={**query, "per_page": min(limit, 100)},
-        )
+        asked = {**query, "per_page": min(limit, 100)}
+        return await self._collect(_PROJECT + path, Paging(), limit, asked, project=project)
 
     async def _publish(self, project: str, path: str, **body: Any) -> str:
-        made = await self._write("POST", "projects/{project}/" + path, body, project=project)
+        made = await self._write("POST", _PROJECT + path, body, project=project)
         return record("Done.", number=made.get("iid"), url=made.get("web_url"))
 
 

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from retinue import Auth, OutcomeUnknown
 from retinue.core.net.service import Paging, Response
-from retinue.tools.services.api import Api, comments, listed, publishes, reads
+from retinue.tools.services.api import Api, comments, publishes, reads
 from retinue.tools.support.choosing import choose
 from retinue.tools.support.records import dig, document, record
 from retinue.tools.support.toolkit import setting
@@ -55,7 +55,7 @@ class Jira(Api):
     async def jira_search(self, jql: Words, limit: Limit = 20) -> str:
         """Find issues with JQL, as in `project = OPS AND status != Done ORDER BY updated DESC`."""
         asked = {"jql": jql, "maxResults": min(limit, 100), "fields": _FIELDS}
-        return listed(await self._collect("search/jql", _PAGING, limit, query=asked), self._issue)
+        return (await self._collect("search/jql", _PAGING, limit, asked)).listed(self._issue)
 
     @reads
     async def jira_read(self, key: Words) -> str:

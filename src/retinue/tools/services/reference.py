@@ -25,7 +25,7 @@ class _MediaWiki(Api):
         # Wikimedia asks each client to name itself and, ideally, whom to write to.
         super().__init__(base_url, headers={"User-Agent": f"RetinueBot/1.0 ({contact or 'agent'})"})
 
-    async def _action(self, action: str, edition: str, /, **query: Any) -> Any:
+    async def _action(self, action: str, edition: str = "", /, **query: Any) -> Any:
         asked = {"action": action, "format": "json", "formatversion": 2, **query}
         answer = await self._get("w/api.php", asked, language=edition)
         if "error" in answer:
@@ -90,7 +90,7 @@ class Wikidata(_MediaWiki):
     ) -> str:
         """Find the Wikidata id of a person, place or thing by its name."""
         answer = await self._action(
-            "wbsearchentities", "", search=name, language=language, uselang=language, limit=limit
+            "wbsearchentities", search=name, language=language, uselang=language, limit=limit
         )
         return records(
             record(f"{hit['id']} {hit.get('label', '')}", hit.get("description"))
@@ -122,7 +122,6 @@ class Wikidata(_MediaWiki):
     async def _entities(self, ids: list[str], props: str, language: str) -> Any:
         answer = await self._action(
             "wbgetentities",
-            "",
             ids="|".join(ids),
             props=props,
             languages=language,

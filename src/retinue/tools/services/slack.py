@@ -18,7 +18,7 @@ from retinue import Attachment, Auth, OutcomeUnknown, ToolError, tool
 from retinue._support import slack
 from retinue._support.runtime import in_thread
 from retinue.core.net.service import MAX_RESPONSE_BYTES, Paging, Response, Service
-from retinue.tools.services.api import Api, Found, listed, optional, publishes, reads, required
+from retinue.tools.services.api import Api, Found, optional, publishes, reads, required
 from retinue.tools.support.records import dig, document, moment, record
 from retinue.tools.support.toolkit import explained, redeclare
 from retinue.tools.support.types import Limit, SearchLimit, Words
@@ -77,7 +77,7 @@ class Slack(Api, InFolder):
         """List the public channels and their ids, or those with this in their name."""
         found = await self._all("conversations.list", "channels", 4_000, exclude_archived=True)
         named = [one for one in found.items if name.lstrip("#").lower() in one["name"]]
-        return listed(found._replace(items=named), _channel, "No public channel was found.")
+        return found._replace(items=named).listed(_channel, "No public channel was found.")
 
     @reads
     async def slack_read(
@@ -90,15 +90,11 @@ class Slack(Api, InFolder):
     ) -> str:
         """Read the latest messages in the channel with this id, or the start of a `ts`'s thread."""
         method = "conversations.replies" if thread else "conversations.history"
-        period = _period(since, until)
-        # Slack leaves out a message at either end, and `since` is meant to be included.
-        ends = (
-            {"oldest": f"{max(period[0] - 1e-6, 0):.6f}", "latest": f"{period[1]:.6f}"}
-            if period
-            else {}
-        )
-        found = await self._all(method, "messages", limit, channel=channel, ts=thread, **ends)
-        return listed(found, _message)
+        asked = {"channel": channel, "ts": thread}
+        if period := _period(since, until):
+            # Slack leaves out a message at either end, and `since` is meant to be included.
+            asked |= {"oldest": f"{max(period[0] - 1e-6, 0):.6f}", "latest": f"{period[1]:.6f}"}
+        return (await self._all(method, "messages", limit, **asked)).listed(_message)
 
     @reads
     async def slack_search(
@@ -113,8 +109,8 @@ class Slack(Api, InFolder):
             cursor=lambda page: _next_page(page["messages"]),
         )
         asked = {"query": query, "count": 100, "sort": "timestamp" if newest_first else "score"}
-        found = await self._searcher._collect("search.messages", paging, limit, query=asked)
-        return listed(found, _match)
+        found = await self._searcher._collect("search.messages", paging, limit, asked)
+        return found.listed(_match)
 
     @reads
     async def slack_files(
@@ -125,7 +121,7 @@ class Slack(Api, InFolder):
         if period := _period(since, until):
             asked |= {"ts_from": math.ceil(period[0]), "ts_to": math.ceil(period[1]) - 1}
         paging = Paging(items=lambda page: _accepted(page)["files"], cursor=_next_page)
-        return listed(await self._collect("files.list", paging, limit, query=asked), _file)
+        return (await self._collect("files.list", paging, limit, asked)).listed(_file)
 
     @tool(effect="read", untrusted=True, echoes=True)
     async def slack_read_file(self, id: Words) -> str | Attachment:
@@ -230,7 +226,7 @@ class Slack(Api, InFolder):
             cursor=lambda page: dig(page, "response_metadata.next_cursor"),
         )
         asked = {**query, "limit": min(limit, 200)}
-        return await self._collect(method, paging, limit, query=asked)
+        return await self._collect(method, paging, limit, asked)
 
 
 def _channel(channel: dict[str, Any]) -> str:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from retinue import Auth, Context, tool
 from retinue.core.net.service import Paging
-from retinue.tools.services.api import Api, listed, present, reads, receipt, required
+from retinue.tools.services.api import Api, present, reads, receipt, required
 from retinue.tools.support.records import dig, moment, record
 from retinue.tools.support.types import Limit
 
@@ -93,8 +93,8 @@ class Stripe(Api):
         self, path: str, show: Callable[[Any], str], limit: int, empty: str = "", **query: Any
     ) -> str:
         asked = {"limit": min(limit, 100), **query}
-        found = await self._collect(path, _PAGING, limit, query=asked)
-        return listed(found, show, empty or "Nothing was found.")
+        found = await self._collect(path, _PAGING, limit, asked)
+        return found.listed(show, empty or "Nothing was found.")
 
 
 def _money(item: dict[str, Any], path: str) -> str:
