@@ -3,8 +3,7 @@
 from functools import lru_cache
 from pathlib import Path
 
-from retinue.core.plugins import load_plugin
-from retinue.tools.support.office import check_unpacked_size
+from retinue.tools.support.office import extract
 
 
 def document_text(path: Path) -> str:
@@ -15,7 +14,7 @@ def document_text(path: Path) -> str:
 
 @lru_cache(maxsize=4)
 def _extracted(path: Path, version: object) -> str:
-    document = load_plugin("extractors", "auto")(check_unpacked_size(path))
+    document = extract(path)
     parts, done = [f"[{warning}]\n" for warning in document.warnings], 0
     for place in document.places:
         if place.unit in ("page", "slide"):

@@ -128,7 +128,7 @@ class Slack(Api, InFolder):
         """Read a document or a text file, or look at a picture, by its id such as F012AB3CD."""
         file = await self._content(id)
         if file.content_type not in _PICTURES:
-            return document(await readable(file))
+            return document(await in_thread(readable, file))
         with explained():
             return Attachment.from_bytes(file.body, file.content_type, name=id, untrusted=True)
 

@@ -3,8 +3,10 @@
 import zipfile
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from retinue import ToolError
+from retinue.core.plugins import load_plugin
 
 MAX_UNPACKED_BYTES = 256 * 2**20
 
@@ -18,3 +20,8 @@ def check_unpacked_size(path: Path) -> Path:
                 f"{path.name} unpacks to {size:,} bytes; the limit is {MAX_UNPACKED_BYTES:,}."
             )
     return path
+
+
+def extract(path: Path) -> Any:
+    """A document of any kind, read by the extractors that knowledge bases use."""
+    return load_plugin("extractors", "auto")(check_unpacked_size(path))

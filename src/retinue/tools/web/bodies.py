@@ -50,13 +50,13 @@ class BodyWriter:
             part.get("type") == "file"
             or "binary" in (part.get("format"), part.get("contentEncoding"))
             or ("contentMediaType" in part and "contentEncoding" not in part)
-            for part in self._schemas.parts(schema, ("allOf", "anyOf", "oneOf"))
+            for part in self._schemas.possible_parts(schema)
         )
 
     def _with_files(self) -> Any:
         fields = self._schemas.fields(self._body.schema)
         for name, field in fields.items():
-            parts = self._schemas.parts(field, ("allOf", "anyOf", "oneOf"))
+            parts = self._schemas.possible_parts(field)
             if any(self._is_file(part.get("items")) for part in parts):
                 fields[name] = {"type": "array", "items": _FILE}
             elif self._is_file(field):

@@ -21,10 +21,6 @@ from retinue.tools.web.request_schemas import RequestSchemas
 from retinue.tools.web.spec import Operation, Spec
 
 MAX_LISTED = 40
-_OTHER_SERVER = (
-    "Nothing was sent: this operation has a server of its own, which the application has not "
-    "allowed. It can do so with OpenAPI(servers={{{0!r}: {0!r}}})."
-)
 
 
 class OpenAPI:
@@ -101,8 +97,7 @@ class OpenAPI:
                 while name in tools:
                     name += f"_{operation.method.lower()}"
                 server = self._server_of(operation, spec, base)
-                refusal = "" if server else _OTHER_SERVER.format(operation.server.rstrip("/"))
-                endpoint = Endpoint(spec, schemas, operation, self._service, server, refusal)
+                endpoint = Endpoint(schemas, operation, self._service, server)
                 tools[name] = endpoint.tool(name, self._untrusted)
         except (AttributeError, KeyError, TypeError, RecursionError) as error:
             raise ConfigurationError(f"The OpenAPI document is malformed: {error!r}.") from error

@@ -17,10 +17,11 @@ from retinue.tools.web.bodies import BodyWriter
 from retinue.tools.web.pages import body_of
 from retinue.tools.web.paging import NEXT_PAGE
 from retinue.tools.web.request_schemas import RequestSchemas
-from retinue.tools.web.spec import Operation, Spec, swagger_style
+from retinue.tools.web.spec import Operation, swagger_style
 from retinue.tools.web.styles import as_pairs, as_segment
 
 _EFFECTS: dict[str, Effect] = {"GET": "read", "HEAD": "read", "DELETE": "destructive"}
+_PLACES = ("path", "query", "header")
 _IDEMPOTENCY = ("idempotency-key", "x-idempotency-key")
 _OWN_HEADERS = ("accept", "authorization", "content-type", "content-length", "host", *_IDEMPOTENCY)
 _PAGING_NAME = re.compile(r"^page$|page_?(token|number|no)|cursor|offset|after|skip|start", re.I)
@@ -28,6 +29,10 @@ _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 _URL_NAME = re.compile(r"(^|[_-])(url|uri)s?$|[a-z](Url|Uri|URL)s?$")
 _CONTEXT = "retinue context"
 _MAX_DESCRIPTION = 1_000
+_OTHER_SERVER = (
+    "Nothing was sent: this operation has a server of its own, which the application has not "
+    "allowed. It can do so with OpenAPI(servers={{{0!r}: {0!r}}})."
+)
 
 
 def name_of(operation: Operation) -> str:
@@ -41,25 +46,18 @@ class Endpoint:
 
     Args:
         service: Has the credentials, and no address of its own.
-        server: The address that the operation's path is added to.
-        refusal: Why it must not be called, if so.
+        server: The address that the operation's path is added to. It is empty if the operation
+            names a server that the user has not allowed, and then every call is refused.
     """
 
     def __init__(
-        self,
-        spec: Spec,
-        schemas: RequestSchemas,
-        operation: Operation,
-        service: Service,
-        server: str,
-        refusal: str = "",
+        self, schemas: RequestSchemas, operation: Operation, service: Service, server: str
     ) -> None:
-        self._spec = spec
+        self._spec = schemas.spec
         self._schemas = schemas
         self._operation = operation
         self._service = service
         self._server = server
-        self._refusal = refusal
         self._body = BodyWriter(operation.body, schemas) if operation.body else None
         self._parameters: dict[str, dict[str, Any]] = {}
         for parameter in self._offered():
@@ -100,10 +98,7 @@ class Endpoint:
         declared = self._operation.parameters
         for parameter in declared:
             place = parameter["in"]
-            if (
-                place in ("path", "query", "header")
-                and (place, parameter["name"].lower()) not in own
-            ):
+            if place in _PLACES and (place, parameter["name"].lower()) not in own:
                 yield parameter
         known = {parameter["name"] for parameter in declared if parameter["in"] == "path"}
         for name in sorted(set(_PLACEHOLDER.findall(self._operation.path)) - known):
@@ -141,8 +136,8 @@ class Endpoint:
         return self._schemas.standalone({**whole, "additionalProperties": False})
 
     async def _call(self, /, **arguments: Any) -> str:
-        if self._refusal:
-            raise ToolError(self._refusal)
+        if not self._server:
+            raise ToolError(_OTHER_SERVER.format(self._operation.server.rstrip("/")))
         context: Context[Any] = arguments.pop(_CONTEXT)
         if self._follows_links and (token := arguments.get(NEXT_PAGE)):
             url = paging.saved_link(token, self._name, context)

@@ -17,9 +17,8 @@ from retinue.core.net.fetch import Fetcher
 from retinue.core.net.http import parse_url
 from retinue.core.net.secrets import Scrubber
 from retinue.core.net.service import Response
-from retinue.core.plugins import load_plugin
 from retinue.core.text import encode_json, shorten
-from retinue.tools.support.office import check_unpacked_size
+from retinue.tools.support.office import extract
 from retinue.tools.support.records import document, record
 from retinue.tools.support.toolkit import explained
 from retinue.tools.support.workspace import DEFAULT_ROOT, InFolder, Root
@@ -47,7 +46,8 @@ class Fetch(InFolder):
     @tool(effect="read", untrusted=True, fetches="url", echoes=False)
     async def fetch_page(self, url: str) -> str:
         """Read a web page as Markdown, or a document or text file. Give links exactly as seen."""
-        return document(await readable(await fetch_ok(self._fetcher, url, _ACCEPT)))
+        response = await fetch_ok(self._fetcher, url, _ACCEPT)
+        return document(await in_thread(readable, response))
 
     @tool(untrusted=True, fetches="url", echoes=True)
     async def download_file(self, url: str, to: str) -> str:
@@ -72,18 +72,14 @@ def with_scheme(url: str) -> str:
     return url.strip() if "://" in url else f"https://{url.strip()}"
 
 
-async def readable(response: Response) -> str:
-    """The text of a page, a document or a plain file."""
-    return await in_thread(_readable, response)
-
-
-def _readable(response: Response) -> str:
+def readable(response: Response) -> str:
+    """The text of a page, a document or a plain file. This is slow, so call it in a thread."""
     if suffix := _document_suffix(response):
         with tempfile.TemporaryDirectory() as folder, explained():
             path = Path(folder, f"download{suffix}")
             path.write_bytes(response.body)
             try:
-                return with_warnings(load_plugin("extractors", "auto")(check_unpacked_size(path)))
+                return with_warnings(extract(path))
             except UnreadableFile as error:
                 raise UnreadableFile(f"that {response.content_type}", error.reason) from error
     if response.content_type in ("text/html", "application/xhtml+xml"):
@@ -157,7 +153,6 @@ class HTTP:
     ) -> str:
         """Make a request with headers, or with a body: either `json`, or any text as `body`."""
         sent = {name.lower(): value for name, value in (headers or {}).items()}
-        self._secrets = Scrubber(_secrets_in(self._headers.values()))
         if reserved := sent.keys() & _RESERVED_HEADERS:
             raise ToolError(f"The header {min(reserved)} cannot be set.")
         if json is None:

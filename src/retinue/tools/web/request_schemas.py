@@ -23,7 +23,7 @@ class RequestSchemas:
     """Converts each of a document's named schemas once. Read-only fields are left out."""
 
     def __init__(self, spec: Spec) -> None:
-        self._spec = spec
+        self.spec = spec
         self._converted: dict[str, tuple[Any, set[str]]] = {}
         self._read_only_at: dict[str, frozenset[str]] = {}
 
@@ -35,15 +35,15 @@ class RequestSchemas:
         while waiting:
             reference = waiting.pop()
             if reference not in self._converted:
-                self._spec.resolved({"$ref": reference})
+                self.spec.resolved({"$ref": reference})
                 mentioned: set[str] = set()
-                target = self._convert(self._spec.target(reference), mentioned)
+                target = self._convert(self.spec.target(reference), mentioned)
                 self._converted[reference] = (repaired_part(target, depth=1), mentioned)
             definitions[_name(reference)], mentioned = self._converted[reference]
             waiting |= {other for other in mentioned if _name(other) not in definitions}
-        return (
-            {**converted, "$defs": dict(sorted(definitions.items()))} if definitions else converted
-        )
+        if not definitions:
+            return converted
+        return {**converted, "$defs": dict(sorted(definitions.items()))}
 
     def parts(self, schema: Any, joined_by: tuple[str, ...] = ("allOf",)) -> list[dict[str, Any]]:
         """A schema, and all those that it takes in by reference or by these keywords."""
@@ -51,16 +51,20 @@ class RequestSchemas:
         seen = {id(schema)}
         for part in found:
             taken = [inner for key in joined_by for inner in part.get(key) or ()]
-            taken += [self._spec.target(part["$ref"])] if "$ref" in part else []
+            taken += [self.spec.target(part["$ref"])] if "$ref" in part else []
             for inner in taken:
                 if isinstance(inner, dict) and id(inner) not in seen:
                     seen.add(id(inner))
                     found.append(inner)
         return found
 
+    def possible_parts(self, schema: Any) -> list[dict[str, Any]]:
+        """`parts`, and also every alternative that a value might be meant to fit."""
+        return self.parts(schema, ("allOf", "anyOf", "oneOf"))
+
     def fields(self, schema: Any) -> dict[str, Any]:
         """The properties that an object may have, by name, whichever of its parts declares them."""
-        parts = self.parts(schema, ("allOf", "anyOf", "oneOf"))
+        parts = self.possible_parts(schema)
         return dict(pair for part in reversed(parts) for pair in _properties(part))
 
     def _read_only(self, schema: Any) -> frozenset[str]:
@@ -99,7 +103,7 @@ class RequestSchemas:
             name = "anyOf" if key == "oneOf" and "anyOf" not in schema else key
             result[name] = [self._convert(part, mentioned, fixed, inlining) for part in schema[key]]
         if (reference := schema.get("$ref")) is not None:
-            target = self._spec.target(reference)
+            target = self.spec.target(reference)
             if reference not in inlining and self._is_changed_by(target, fixed):
                 # Its shared definition must stay as it is, for those who use it alone.
                 inlined = self._convert(target, mentioned, fixed, inlining | {reference})
@@ -124,7 +128,7 @@ class RequestSchemas:
     def _is_changed_by(self, schema: Any, fixed: frozenset[str]) -> bool:
         if not fixed or not (foreign := fixed - self._read_only(schema)):
             return False
-        needed = [part.get("required") for part in self.parts(schema, ("allOf", "anyOf", "oneOf"))]
+        needed = [part.get("required") for part in self.possible_parts(schema)]
         named = [name for names in needed if isinstance(names, list) for name in names]
         return not foreign.isdisjoint([*named, *self.fields(schema)])
 
