@@ -84,9 +84,8 @@ class Archives(InFolder):
         try:
             for member in _members(archive):
                 name = member.name.replace("\\", "/")
-                protected = protection.reason(target / name) or protection.module_name(
-                    target / name
-                )
+                final = target / name
+                protected = protection.reason(final) or protection.module_name(final)
                 if member.is_file and not protected and _unpack(member.open(), draft / name):
                     count += 1
                 else:

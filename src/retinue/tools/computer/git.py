@@ -48,10 +48,11 @@ class Git(InFolder):
 
     def __init__(self, root: Root = DEFAULT_ROOT, *, remotes: Allowed | None = None) -> None:
         super().__init__(root)
-        self._remotes = None if remotes is None else Remotes(remotes)
+        self._remotes = Remotes(() if remotes is None else remotes)
+        self._allows_own_remotes = remotes is None
         if not remotes:
             redeclare(self, "git_clone", hidden=True)
-        if not remotes and remotes is not None:
+        if not (remotes or self._allows_own_remotes):
             redeclare(self, "git_fetch", hidden=True)
             redeclare(self, "git_push", hidden=True)
 
@@ -239,7 +240,7 @@ class Git(InFolder):
         Args:
             depth: Take only this many of the latest commits.
         """
-        remote, root = (self._remotes or Remotes(())).remote(url), self.workspace.root
+        remote, root = self._remotes.remote(url), self.workspace.root
         async with _alone_in(root):
             if await in_thread(os.path.lexists, root / ".git"):
                 raise ToolError("The working folder holds a repository already.")
@@ -309,9 +310,9 @@ class Git(InFolder):
         for key in keys:
             if url := await repository.setting(f"remote.{name}.{key}"):
                 # Only in the developer's own folder are the remotes the developer's choice.
-                if self._remotes is None and self.workspace.root == self.own_folder:
+                if self._allows_own_remotes and self.workspace.root == self.own_folder:
                     return Remote(url)
-                return (self._remotes or Remotes(())).remote(url)
+                return self._remotes.remote(url)
         names = ", ".join((await repository.git("remote")).split()) or "none"
         raise ToolError(f"There is no remote {name!r}. The repository has: {names}.")
 

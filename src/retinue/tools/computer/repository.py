@@ -46,9 +46,8 @@ class Repository:
             raise ToolError("The working folder is not the top of a git repository.")
         settings: dict[str, str] = {}
         repository = cls(root, settings)
-        words = (
-            await repository.git("config", "-z", "--list", "--show-scope", "--name-only")
-        ).split("\0")
+        listed = await repository.git("config", "-z", "--list", "--show-scope", "--name-only")
+        words = listed.split("\0")
         for scope, key in zip(words[::2], words[1::2], strict=False):
             if scope in ("local", "worktree") and _NAMES_A_PROGRAM.fullmatch(key):
                 # An empty merge driver would report success, and so drop the other side's changes.
@@ -58,9 +57,9 @@ class Repository:
                     settings[f"{key.rpartition('.')[0]}.required"] = "true"
         return repository
 
-    async def git(self, *arguments: str, stdin: str = "") -> str:
+    async def git(self, *arguments: str) -> str:
         """What a command prints."""
-        completed = await self.attempt(*arguments, stdin=stdin)
+        completed = await self.attempt(*arguments)
         _check(completed)
         return completed.text
 

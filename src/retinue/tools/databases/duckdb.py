@@ -10,7 +10,7 @@ from typing import Any
 from retinue import ToolError, tool
 from retinue.tools.databases.sqlite import SQL_SECONDS, quoted
 from retinue.tools.support.output import MAX_ROWS, table
-from retinue.tools.support.toolkit import explained
+from retinue.tools.support.toolkit import check_suffix, explained
 from retinue.tools.support.workspace import DEFAULT_ROOT, InFolder, Root
 from retinue.tools.tables.columns import DateOrder, Decimal, Spelling
 from retinue.tools.tables.loading import load_table
@@ -78,9 +78,7 @@ class DuckDB(InFolder):
         dates: DateOrder | None = None,
     ) -> str:
         """Save the whole result of a SELECT as a new .parquet or .jsonl file. See duckdb_query."""
-        form = _EXPORTS.get(Path(to).suffix.lower())
-        if form is None:
-            raise ToolError("End the new file's name in .parquet or .jsonl.")
+        form = _EXPORTS[check_suffix(to, *_EXPORTS)]
         spelling = Spelling(decimal, dates)
         with self.workspace.writing(to) as draft, self._connection(files, spelling, draft) as db:
             db.sql(_only_select(db, sql)).create_view("exported rows")

@@ -1,6 +1,5 @@
 """PDF files."""
 
-import io
 import re
 from typing import Any
 
@@ -138,9 +137,8 @@ class PDF(InFolder):
         check_suffix(to, ".pdf")
         if not writer.pages:
             raise ToolError("The new PDF would have no pages.")
-        output = io.BytesIO()
-        writer.write(output)
-        self.workspace.save(to, output.getvalue())
+        with self.workspace.writing(to) as draft:
+            writer.write(draft)
         return f"Wrote {to}. Pages: {len(writer.pages)}."
 
 

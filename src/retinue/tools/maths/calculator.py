@@ -63,9 +63,8 @@ def _constant(name: str) -> float:
 
 def _power(base: Any, exponent: Any) -> Any:
     if isinstance(base, Fraction) and isinstance(exponent, Fraction) and exponent.denominator == 1:
-        if (_bits(base) - 1) * abs(exponent) <= _MAX_BITS // 2 or (
-            base.denominator == 1 and (_bits(base) - 1) * abs(exponent) <= _MAX_BITS
-        ):
+        most_bits = _MAX_BITS if base.denominator == 1 else _MAX_BITS // 2
+        if (_bits(base) - 1) * abs(exponent) <= most_bits:
             return base**exponent
     return math.pow(base, exponent)
 
@@ -116,8 +115,7 @@ _ARITHMETIC = Arithmetic(
     _power,
     {
         **{name: getattr(math, name) for name in (*_REAL, "floor", "ceil")},
-        **{name: _whole(getattr(math, name), _MAX_COUNT) for name in ("factorial", "comb")},
-        "perm": _whole(math.perm, _MAX_COUNT),
+        **{name: _whole(getattr(math, name), _MAX_COUNT) for name in ("factorial", "comb", "perm")},
         "gcd": _whole(math.gcd),
         "lcm": _whole(math.lcm),
         "ln": math.log,

@@ -12,12 +12,12 @@ MAX_ROWS = 200
 _MAX_CELL = 500
 
 
-def bounded(text: str, advice: str = "") -> str:
+def bounded(text: str, advice: str = "", limit: int = MAX_CHARACTERS) -> str:
     """The start of a text, with a notice if there is more."""
-    if len(text) <= MAX_CHARACTERS:
+    if len(text) <= limit:
         return text
-    notice = f"Cut at {MAX_CHARACTERS:,} of {len(text):,} characters. {advice}".rstrip()
-    return f"{text[:MAX_CHARACTERS]}\n[{notice}]"
+    notice = f"Cut at {limit:,} of {len(text):,} characters. {advice}".rstrip()
+    return f"{text[:limit]}\n[{notice}]"
 
 
 def page(text: str, offset: int) -> str:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from retinue.core.text import shorten
-from retinue.tools.support.output import listing
+from retinue.tools.support.output import bounded, listing
 
 MAX_DOCUMENT = 1_000_000
 _MAX_FIELD = 2_000
@@ -45,7 +45,7 @@ def document(*parts: str, more: bool = False) -> str:
     """A long text. The model gets its start, and reads on with `read_result`."""
     text = "\n\n".join(filter(None, parts))
     if len(text) > MAX_DOCUMENT:
-        return f"{text[:MAX_DOCUMENT]}\n[Cut at {MAX_DOCUMENT:,} of {len(text):,} characters.]"
+        return bounded(text, limit=MAX_DOCUMENT)
     return f"{text}\n\n[There is more than is shown.]" if more else text or "There is no text."
 
 

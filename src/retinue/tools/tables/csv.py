@@ -29,7 +29,7 @@ class CSV(InFolder):
     @tool(effect="read", untrusted=True)
     def csv_describe(self, path: str) -> str:
         """Count a CSV file's rows, and show each column's type, gaps, range and mean."""
-        return reading.describe(self.workspace.file(path), None)
+        return reading.describe(self.workspace.file(path))
 
     @tool(effect="read", untrusted=True)
     def csv_query(

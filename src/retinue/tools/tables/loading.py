@@ -36,7 +36,6 @@ class LoadedTable:
         folder = tempfile.mkdtemp(prefix="retinue-table-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         self.path = Path(folder, "table.db")
-        self.title = source.title
         self.columns = [Column(name) for name in column_names(source.header)]
         self.notes = list(map(sheet_note, source.warnings))
         with closing(sqlite3.connect(self.path)) as connection:

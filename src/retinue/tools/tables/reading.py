@@ -26,9 +26,9 @@ def show_rows(path: Path, sheet: str | None, start: int, count: int) -> str:
     return "\n".join([*(f"Title: {cell(line)}" for line in source.title[:5]), text])
 
 
-def describe(path: Path, sheet: str | None) -> str:
+def describe(path: Path) -> str:
     """Each column's type, and the range of its values."""
-    loaded = load_table(path, sheet, Spelling())
+    loaded = load_table(path, None, Spelling())
     rows = []
     with closing(connect(loaded.path, "ro")) as connection:
         (count,) = connection.execute("SELECT count(*) FROM data").fetchone()

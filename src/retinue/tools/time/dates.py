@@ -7,9 +7,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from retinue import ConfigurationError, ToolError, tool
+from retinue import ToolError, tool
 from retinue.tools.support.toolkit import explained
-from retinue.tools.time.moments import find_zone, parse_moment, show_moment
+from retinue.tools.time.moments import configured_zone, find_zone, parse_moment, show_moment
 
 _SATURDAY = 5
 
@@ -18,10 +18,7 @@ class Dates:
     """Tells the time, converts between zones, and counts days. `zone` is the default zone."""
 
     def __init__(self, zone: str = "UTC") -> None:
-        try:
-            self._zone = find_zone(zone).key
-        except ToolError as error:
-            raise ConfigurationError(str(error)) from None
+        self._zone = configured_zone(zone)
 
     @tool(effect="read")
     def current_time(self, zone: str = "") -> str:
@@ -100,7 +97,7 @@ class Dates:
         return str(count - len(off))
 
     def _parse(self, time: str, zone: str) -> datetime:
-        return parse_moment(time, find_zone(zone or self._zone))
+        return parse_moment(time, find_zone(zone) if zone else self._zone)
 
 
 def _add_months(moment: datetime, months: int) -> datetime:

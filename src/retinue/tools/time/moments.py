@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
-from retinue import ToolError
+from retinue import ConfigurationError, ToolError
 
 
 @cache
@@ -21,6 +21,14 @@ def find_zone(name: str) -> ZoneInfo:
     if key not in _zone_names() or key in ("est", "mst", "hst"):
         raise ToolError(f"{name!r} is not a time zone. Use a name such as America/New_York.")
     return ZoneInfo(_zone_names()[key])
+
+
+def configured_zone(name: str) -> ZoneInfo:
+    """`find_zone`, for a name that the application gave and not the model."""
+    try:
+        return find_zone(name)
+    except ToolError as error:
+        raise ConfigurationError(str(error)) from None
 
 
 def parse_moment(text: str, zone: ZoneInfo) -> datetime:

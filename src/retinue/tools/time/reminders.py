@@ -14,7 +14,7 @@ from pydantic import Field
 from retinue import ConfigurationError, Context, Schedule, ToolError, tool
 from retinue.core.text import digest
 from retinue.tools.support.toolkit import explained
-from retinue.tools.time.moments import find_zone, parse_moment, show_moment
+from retinue.tools.time.moments import configured_zone, find_zone, parse_moment, show_moment
 
 _PREFIX = "reminder/"
 _SAVED = "reminders"
@@ -33,10 +33,7 @@ class Reminders:
     def __init__(self, zone: str = "UTC", *, limit: int = 20, days: float = 366) -> None:
         if not (limit > 0 and days > 0):
             raise ConfigurationError("The limit and the days of Reminders must be above zero.")
-        try:
-            self._zone = find_zone(zone)
-        except ToolError as error:
-            raise ConfigurationError(str(error)) from None
+        self._zone = configured_zone(zone)
         self._limit = limit
         self._days = days
 
