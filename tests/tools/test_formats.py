@@ -24,6 +24,15 @@ async def test_json(kit, folder):
         await kit.json_set(path="a.json", keys=["items", 9, "x"], value=1)
 
 
+async def test_setting_a_value_leaves_the_other_numbers_as_they_were(kit, folder):
+    others = '"rate": 0.123456789012345678901, "prices": [1.10, -2E3, 1e400], "text": "1.10"'
+    (file := folder / "a.json").write_text(f'{{{others}, "tax": 0.10}}')
+    await kit.json_set(path="a.json", keys=["tax"], value=0.25)
+    assert file.read_text() == f'{{{others}, "tax": 0.25}}\n'
+    with refused("leads nowhere"):
+        await kit.json_set(path="a.json", keys=["rate", 0], value=1)
+
+
 async def test_json_lines_and_mistakes(kit, folder):
     (folder / "a.jsonl").write_text('{"n": 1}\n\n{"n": 2}\n')
     assert await kit.json_query(path="a.jsonl", query="sum([].n)") == "3"

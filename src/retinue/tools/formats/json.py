@@ -1,6 +1,7 @@
 """JSON and JSON Lines files."""
 
 import json
+import os
 import re
 from itertools import islice
 from typing import Any
@@ -9,10 +10,10 @@ from retinue import ToolError, tool
 from retinue._support.decoding import read_text
 from retinue.core.text import shorten
 from retinue.core.tools import SchemaValidator
-from retinue.tools.formats.data import load_data, queried
+from retinue.tools.formats.data import MAX_FILE_BYTES, load_data, queried
 from retinue.tools.support.limited import limited
 from retinue.tools.support.output import listing
-from retinue.tools.support.toolkit import check_suffix
+from retinue.tools.support.toolkit import check_suffix, explained
 from retinue.tools.support.workspace import InFolder, edit_lock
 
 _SAMPLED_ITEMS = 200
@@ -68,7 +69,12 @@ class JSON(InFolder):
         """
         check_suffix(path, ".json")
         with edit_lock:
-            data = parent = load_data(self.workspace, path)
+            source = read_text(self.workspace.file(path, limit=MAX_FILE_BYTES))
+            # As floats, the file's other numbers would be rounded. So each is held as a marked
+            # string, and is written back with the digits that it had.
+            mark = os.urandom(8).hex()
+            with explained(ValueError, about=path):
+                data = parent = json.loads(source, parse_float=lambda digits: mark + digits)
             try:
                 for key in keys[:-1]:
                     parent = (
@@ -77,8 +83,9 @@ class JSON(InFolder):
                 parent[str(keys[-1]) if type(parent) is dict else keys[-1]] = value
             except (LookupError, TypeError):
                 raise ToolError(f"{keys} leads nowhere in {path}.") from None
-            indent = re.search(r"\n([ \t]+)", read_text(self.workspace.file(path)))
+            indent = re.search(r"\n([ \t]+)", source)
             text = json.dumps(data, ensure_ascii=False, indent=indent[1] if indent else None)
+            text = re.sub(f'"{mark}([^"]*)"', r"\1", text)
             return self.workspace.save(path, f"{text}\n".encode(), replace=True)
 
 
