@@ -26,7 +26,7 @@ class AutoChunker(Sized, frozen=True):
     def __call__(self, document: Document) -> list[Chunk]:
         if document.format == "text":
             text = document.text
-            return [Chunk(*span) for span in self.pack(text, self.paragraphs(text, (0, len(text))))]
+            return self.pack(text, self.paragraphs(text, (0, len(text))))
         by_structure = CodeChunker if document.format == "code" else MarkdownChunker
         return by_structure(self.tokens, self.count)(document)
 
@@ -45,7 +45,7 @@ class TokenChunker(_Overlapping, frozen=True):
     def __call__(self, document: Document) -> list[Chunk]:
         text = document.text
         words = self.cut(text, (0, len(text)), [WORD])
-        return [Chunk(*span) for span in self.pack(text, words, overlap=self.overlap)]
+        return self.pack(text, words, overlap=self.overlap)
 
 
 class SentenceChunker(_Overlapping, frozen=True):
@@ -54,7 +54,7 @@ class SentenceChunker(_Overlapping, frozen=True):
     def __call__(self, document: Document) -> list[Chunk]:
         text = document.text
         sentences = self.cut(text, (0, len(text)), PROSE[1:])
-        return [Chunk(*span) for span in self.pack(text, sentences, overlap=self.overlap)]
+        return self.pack(text, sentences, overlap=self.overlap)
 
 
 class SemanticChunker(Sized, frozen=True):
@@ -79,7 +79,7 @@ class SemanticChunker(Sized, frozen=True):
             cuts = sorted((likeness.argsort()[:count] + 1).tolist())
         subjects = [sentences[first:last] for first, last in pairwise([0, *cuts, len(sentences)])]
         return await in_thread(
-            lambda: [Chunk(*span) for subject in subjects for span in self.pack(text, subject)]
+            lambda: [chunk for subject in subjects for chunk in self.pack(text, subject)]
         )
 
     def _sentences(self, text: str) -> list[Span]:

@@ -36,10 +36,10 @@ class CodeChunker(Sized, frozen=True):
             elif len(parts) == 1:
                 pieces += self.cut(text, part, (LINE, WORD))
             else:
-                yield from (Chunk(*packed, heading) for packed in self.pack(text, pieces))
+                yield from self.pack(text, pieces, heading)
                 yield from self._chunks(text, part, (*path, _signature(text, part)))
                 pieces = []
-        yield from (Chunk(*packed, heading) for packed in self.pack(text, pieces))
+        yield from self.pack(text, pieces, heading)
 
 
 def _outermost_parts(text: str, span: Span) -> list[Span]:

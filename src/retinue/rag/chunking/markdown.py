@@ -41,52 +41,47 @@ class MarkdownChunker(Sized, frozen=True):
         text = document.text
         chunks: list[Chunk] = []
         for _, section in groupby(_blocks(text), key=lambda block: block.section):
-            blocks = list(section)
-            chunks += self._section(text, blocks, blocks[-1].path)
+            chunks += self._section(text, list(section))
         return chunks
 
-    def _section(self, text: str, blocks: list[_Block], path: str) -> list[Chunk]:
+    def _section(self, text: str, blocks: list[_Block]) -> list[Chunk]:
+        path = blocks[-1].path
         chunks: list[Chunk] = []
         pieces: list[Span] = []
         body = [block for block in blocks if block.kind != "heading"]
         for block in body or blocks:
             if block.kind == "table" and self.size(text, block.span) > self.tokens:
-                chunks += (Chunk(*span, path) for span in self.pack(text, pieces))
+                chunks += self.pack(text, pieces, path)
                 chunks += self._table(text, block, path)
                 pieces = []
             elif block.kind == "prose":
                 pieces += self.paragraphs(text, block.span)
             else:
                 pieces += self.cut(text, block.span, (PARAGRAPH, LINE, WORD))
-        chunks += (Chunk(*span, path) for span in self.pack(text, pieces))
+        chunks += self.pack(text, pieces, path)
         if body and blocks[0].kind == "heading":
             # Headings join the text below them, since alone they would be a hit that says nothing.
             headings = (blocks[0].span[0], body[0].span[0])
             if self.size(text, headings) <= self.tokens:
                 chunks[0] = Chunk(headings[0], chunks[0].end, path)
             else:
-                spans = self.pack(text, self.cut(text, headings, (LINE, WORD)))
-                chunks[:0] = (Chunk(*span, path) for span in spans)
+                chunks[:0] = self.pack(text, self.cut(text, headings, (LINE, WORD)), path)
         return chunks
 
-    def _table(self, text: str, block: _Block, path: str) -> Iterator[Chunk]:
+    def _table(self, text: str, block: _Block, path: str) -> list[Chunk]:
         start, end = block.span
         body = (start + len(block.header), end)
         header_size = self.count(block.header)
         if header_size > 2 * self.tokens or body[0] == end:
-            pieces = self.cut(text, block.span, (LINE, WORD))
-            yield from (Chunk(*span, path) for span in self.pack(text, pieces))
-            return
-        rows = (
-            piece
-            for row in split(text, body, LINE)
-            for piece in (
+            return self.pack(text, self.cut(text, block.span, (LINE, WORD)), path)
+        rows: list[Span] = []
+        for row in split(text, body, LINE):
+            rows += (
                 [row] if self.size(text, row) <= 2 * self.tokens else self.cut(text, row, [WORD])
             )
-        )
-        spans = self.pack(text, rows, reserved=min(header_size, self.tokens // 2))
-        yield Chunk(start, next(spans)[1], path)
-        yield from (Chunk(*span, path, block.header) for span in spans)
+        first, *rest = self.pack(text, rows, reserved=min(header_size, self.tokens // 2))
+        later = [Chunk(chunk.start, chunk.end, path, block.header) for chunk in rest]
+        return [Chunk(start, first.end, path), *later]
 
 
 def _structures(text: str) -> Iterator[re.Match[str]]:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from retinue import ConfigurationError
 from retinue.core.text import estimate_tokens
+from retinue.rag.documents import Chunk
 
 Span: TypeAlias = tuple[int, int]
 
@@ -74,10 +75,17 @@ class Sized(Struct, frozen=True):
             yield from self.cut(text, (middle, end), ())
 
     def pack(
-        self, text: str, pieces: Iterable[Span], *, overlap: int = 0, reserved: int = 0
-    ) -> Iterator[Span]:
+        self,
+        text: str,
+        pieces: Iterable[Span],
+        heading: str = "",
+        *,
+        overlap: int = 0,
+        reserved: int = 0,
+    ) -> list[Chunk]:
         """Join neighbours while they fit. Each chunk repeats up to `overlap` tokens of the last."""
-        return trimmed(text, self._joined(text, pieces, self.tokens - reserved, overlap))
+        spans = trimmed(text, self._joined(text, pieces, self.tokens - reserved, overlap))
+        return [Chunk(start, end, heading) for start, end in spans]
 
     def _joined(self, text: str, pieces: Iterable[Span], room: int, overlap: int) -> Iterator[Span]:
         starts: list[int] = []
