@@ -23,8 +23,9 @@ from retinue.rag.indexes.filters import conditions
 from retinue.rag.indexes.opening import Location, folder_or_url, open_index
 from retinue.rag.indexes.protocol import NO_EMBEDDER, Index
 from retinue.rag.ingestion import Ingestion, IngestReport, Progress, is_url
-from retinue.rag.models.embedding import DEFAULT_EMBEDDER, has_default_model, resolve_embedder
-from retinue.rag.relevance import RelevanceFilter
+from retinue.rag.models.embedding import has_default_model, optional_embedder
+from retinue.rag.models.local import LocalEmbedder
+from retinue.rag.relevance import Baseline, related
 from retinue.rag.strategies import DEFAULT_STRATEGY, Corpus, Strategy, resolve_strategy
 from retinue.rag.writing import BATCH_DOCUMENTS, Writer, checked_id, plain_metadata
 
@@ -32,7 +33,7 @@ MAX_QUERY_CHARACTERS = 4_000
 MAX_HITS = 100_000
 _SETTLE_AFTER_DOCUMENTS = 32
 
-_DEFAULT_EMBEDDER = resolve_embedder(DEFAULT_EMBEDDER)
+_DEFAULT_EMBEDDER = LocalEmbedder()
 _ingesting = KeyedLock()
 
 
@@ -42,9 +43,7 @@ class _Opener:
     def __init__(self, location: Location | None, embedder: Embedder | str | None) -> None:
         self.location = folder_or_url(location)
         self.opened: Index | None = None
-        self.embedder = (
-            None if embedder is None or embedder == NO_EMBEDDER else resolve_embedder(embedder)
-        )
+        self.embedder = optional_embedder(embedder)
         self._embedder_is_optional = embedder is _DEFAULT_EMBEDDER
         self._lock = threading.Lock()
 
@@ -52,12 +51,11 @@ class _Opener:
         if self.opened is not None:
             return self.opened
         embedder = self.embedder
-        # An index that holds vectors needs its model, and its first search says so.
-        if self._embedder_is_optional and await _stored_embedder_name(self.location) in (
-            "",
-            NO_EMBEDDER,
-        ):
-            embedder = embedder if await has_default_model() else None
+        if self._embedder_is_optional:
+            # An index that holds vectors needs its model, and its first search says so.
+            has_vectors = await _stored_embedder_name(self.location) not in ("", NO_EMBEDDER)
+            if not has_vectors and not await has_default_model():
+                embedder = None
         return await in_thread(self._open, embedder)
 
     def _open(self, embedder: Embedder | None) -> Index:
@@ -108,7 +106,7 @@ class KnowledgeBase:
         self._fetcher = fetcher or Fetcher(max_bytes=max_file_bytes)
         self._max_file_bytes = max_file_bytes
         self._opener = _Opener(location, embedder)
-        self._relevance = RelevanceFilter()
+        self._baseline = Baseline()
         self._scope = ""
 
     @classmethod
@@ -251,7 +249,7 @@ class KnowledgeBase:
         query = storable(query)
         found = await chosen(corpus, query, min(k, MAX_HITS))
         if related_only or (related_only is None and searching_turn.get() is not None):
-            found = await self._relevance.related(corpus, query, found)
+            found = await related(corpus, query, found, self._baseline)
         return [passage.hit for passage in found]
 
     async def close(self) -> None:

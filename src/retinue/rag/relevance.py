@@ -7,22 +7,18 @@ words in common, or a near vector. Ranks and fused scores are no evidence, as th
 The thresholds were chosen with `benchmarks/rag/relevance.py`, to keep about 99% of the answers.
 """
 
-from __future__ import annotations
-
 import math
 import re
+from collections import Counter
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING
 
 from retinue._support.runtime import in_thread
 from retinue.core.knowledge import Embedder
+from retinue.rag.analysis import document_terms
 from retinue.rag.indexes.protocol import Passage
-from retinue.rag.models.embedding import DEFAULT_EMBEDDER, embed
+from retinue.rag.models.embedding import DEFAULT_EMBEDDER, Floats, embed
 from retinue.rag.strategies import Corpus
-from retinue.rag.topics import Topic, count_terms
-
-if TYPE_CHECKING:
-    from retinue.rag.models.embedding import Floats
+from retinue.rag.topics import Topic
 
 # By words alone. A longer message shares more words with any passage by chance.
 _MIN_SHARE = 0.33
@@ -33,7 +29,7 @@ _WORTH_OF_WORDS = 0.3
 _DECISIVE_SHARE = 0.75
 # Other models' cosines start anywhere from 0 to 0.8, so they are measured from these sentences'.
 _MIN_RISE = 0.3
-UNRELATED = (
+_UNRELATED = (
     "The orchestra rehearsed the second movement twice before the interval.",
     "Glaciers move slowly, and they carve valleys as they go.",
     "You can fold the paper in half, and then in half again.",
@@ -44,41 +40,43 @@ _SENTENCE_END = re.compile(r"(?<=[.?!])\s+|(?<=[。？！])|\n")
 _MAX_QUESTIONS = 8
 
 
-class RelevanceFilter:
-    """Drops unrelated passages. One serves a knowledge base and all of its scopes."""
+class Baseline:
+    """Measures an embedder's cosines from those that it gives to unrelated texts."""
 
     def __init__(self) -> None:
         self._unrelated: Floats | None = None
 
-    async def related(self, corpus: Corpus, query: str, found: list[Passage]) -> list[Passage]:
-        """Those that bear on the query, or on a rewording that the strategy searched for."""
-        if not found:
-            return []
-        vectors = await corpus.vectors(found) if corpus.embedded else {}
-        kept: set[int] = set()
-        for wording in dict.fromkeys([query, *corpus.searched, *corpus.embedded]):
-            is_english, overlaps = await in_thread(_overlaps, wording, found)
-            asked = corpus.embedded.get(wording)
-            for passage, (share, has_enough_words) in zip(found, overlaps, strict=True):
-                embedder, vector = corpus.embedder, vectors.get(passage.key)
-                if embedder is None or asked is None or vector is None:
-                    is_related = has_enough_words
-                elif embedder.name != DEFAULT_EMBEDDER:
-                    is_related = has_enough_words or await self._is_near(embedder, asked, vector)
-                elif is_english and corpus.understands(wording, passage.hit.text):
-                    evidence = float(asked @ vector) + _WORTH_OF_WORDS * share
-                    is_related = evidence >= _MIN_COSINE or share >= _DECISIVE_SHARE
-                else:
-                    is_related = has_enough_words
-                if is_related:
-                    kept.add(passage.key)
-        return [passage for passage in found if passage.key in kept]
-
-    async def _is_near(self, embedder: Embedder, asked: Floats, vector: Floats) -> bool:
+    async def cosine(self, embedder: Embedder, asked: Floats, rise: float) -> float:
+        """The cosine with `asked` that is the share `rise` of the way from chance up to 1."""
         if self._unrelated is None:
-            self._unrelated = await embed(embedder, UNRELATED)
+            self._unrelated = await embed(embedder, _UNRELATED)
         chance = float((self._unrelated @ asked).mean())
-        return float(asked @ vector) - chance > _MIN_RISE * (1 - chance)
+        return chance + rise * (1 - chance)
+
+
+async def related(
+    corpus: Corpus, query: str, found: list[Passage], baseline: Baseline
+) -> list[Passage]:
+    """The passages that bear on the query, or on a rewording that the strategy searched for."""
+    if not found:
+        return []
+    vectors = await corpus.vectors(found) if corpus.embedded else {}
+    kept: set[int] = set()
+    for wording in dict.fromkeys([query, *corpus.searched, *corpus.embedded]):
+        is_english, overlaps = await in_thread(_overlaps, wording, found)
+        embedder, asked = corpus.embedder, corpus.embedded.get(wording)
+        for passage, (share, is_related) in zip(found, overlaps, strict=True):
+            if embedder is not None and asked is not None and passage.key in vectors:
+                cosine = float(asked @ vectors[passage.key])
+                if embedder.name != DEFAULT_EMBEDDER:
+                    if not is_related:
+                        is_related = cosine > await baseline.cosine(embedder, asked, _MIN_RISE)
+                elif is_english and corpus.understands(wording, passage.hit.text):
+                    evidence = cosine + _WORTH_OF_WORDS * share
+                    is_related = evidence >= _MIN_COSINE or share >= _DECISIVE_SHARE
+            if is_related:
+                kept.add(passage.key)
+    return [passage for passage in found if passage.key in kept]
 
 
 def _overlaps(message: str, found: list[Passage]) -> tuple[bool, list[tuple[float, bool]]]:
@@ -89,7 +87,7 @@ def _overlaps(message: str, found: list[Passage]) -> tuple[bool, list[tuple[floa
     for passage in found:
         hit = passage.hit
         name = PurePosixPath(hit.document_id).stem
-        terms = count_terms("\n".join((name, passage.title, hit.heading, hit.text)))
+        terms = Counter(document_terms("\n".join((name, passage.title, hit.heading, hit.text))))
         share, is_enough = 0.0, False
         for topic in topics:
             shared, is_repeated = topic.shared_with(terms)

@@ -17,6 +17,7 @@ from retinue._support.runtime import service_loop
 from retinue.core.text import digest
 from retinue.rag.documents import Document
 from retinue.rag.indexes.opening import Location, is_index
+from retinue.rag.indexes.protocol import NO_EMBEDDER
 from retinue.rag.ingestion import is_url, resolved_root
 from retinue.rag.knowledge_base import KnowledgeBase
 from retinue.rag.models.embedding import DEFAULT_EMBEDDER, has_default_model
@@ -33,7 +34,7 @@ async def default_embedder() -> str:
     """`$RETINUE_EMBEDDER`; else the local model or, if that cannot be had, none."""
     if named := os.environ.get("RETINUE_EMBEDDER"):
         return named
-    return DEFAULT_EMBEDDER if await has_default_model() else "none"
+    return DEFAULT_EMBEDDER if await has_default_model() else NO_EMBEDDER
 
 
 def cached_knowledge(source: Location, embedder: str) -> KnowledgeBase:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct, structs
@@ -16,12 +16,10 @@ from retinue.core.text import estimate_tokens
 from retinue.rag.analysis import document_terms
 from retinue.rag.indexes.filters import Condition
 from retinue.rag.indexes.protocol import Index, Passage, Probe, StoredChunk
-from retinue.rag.models.embedding import embed
+from retinue.rag.models.embedding import embed, understands
 from retinue.rag.models.local import CrossEncoder
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-
     from retinue.rag.models.embedding import Floats
 
 _RANK_DAMPING = 60
@@ -58,8 +56,8 @@ class Corpus:
 
     def understands(self, *texts: str) -> bool:
         """Whether there is an embedder, and its vectors mean something for these texts."""
-        understands = getattr(self.embedder, "understands", lambda text: True)
-        return self.embedder is not None and all(map(understands, texts))
+        embedder = self.embedder
+        return embedder is not None and all(understands(embedder, text) for text in texts)
 
     async def search(self, probe: Probe) -> list[Passage]:
         """The best chunks."""

@@ -73,11 +73,6 @@ class Topic:
         return shared, is_repeated
 
 
-def count_terms(text: str) -> Counter[str]:
-    """How often a text has each term."""
-    return Counter(document_terms(text))
-
-
 def _weight(term: str, paired: str) -> float:
     """What part of a word a term is, since in some scripts a word yields several."""
     if term.endswith("*") or (len(term) == 1 and term in paired and _IDEOGRAPH.match(term)):

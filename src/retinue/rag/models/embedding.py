@@ -11,6 +11,7 @@ from retinue._support.extras import needs_extra
 from retinue._support.runtime import in_thread
 from retinue.core.knowledge import Embedder
 from retinue.core.plugins import load_plugin
+from retinue.rag.indexes.protocol import NO_EMBEDDER
 from retinue.rag.models.local import DEFAULT_MODEL, LocalEmbedder
 
 if TYPE_CHECKING:
@@ -40,6 +41,17 @@ def resolve_embedder(embedder: Embedder | str) -> Embedder:
     return made
 
 
+def optional_embedder(embedder: Embedder | str | None) -> Embedder | None:
+    """`resolve_embedder`, where None or "none" asks for a search by keywords alone."""
+    return None if embedder is None or embedder == NO_EMBEDDER else resolve_embedder(embedder)
+
+
+def understands(embedder: Embedder, text: str) -> bool:
+    """Whether a text's vector means something. It does unless the embedder says otherwise."""
+    check = getattr(embedder, "understands", None)
+    return check is None or bool(check(text))
+
+
 async def has_default_model() -> bool:
     """Whether the default model is here or can be downloaded. If not, it logs a warning."""
     try:
@@ -59,8 +71,8 @@ async def embed(embedder: Embedder, texts: Sequence[str], *, query: bool = False
         batch = texts[start : start + _BATCH]
         vectors = await embedder.embed(batch, query=query)
         rows.append(await in_thread(_unit_rows, embedder, vectors, len(batch)))
-    with needs_extra("rag"):
-        import numpy as np
+    import numpy as np
+
     return rows[0] if len(rows) == 1 else await in_thread(np.concatenate, rows)
 
 

@@ -12,14 +12,13 @@ from retinue._support.extras import needs_extra
 from retinue._support.runtime import in_thread
 from retinue.core.knowledge import Embedder
 from retinue.core.memory import SharedWords
-from retinue.rag.models.embedding import DEFAULT_EMBEDDER, embed, resolve_embedder
+from retinue.rag.models.embedding import DEFAULT_EMBEDDER, embed, optional_embedder, understands
 from retinue.rag.models.local import LocalEmbedder
 from retinue.rag.ranking.features import Features
-from retinue.rag.relevance import UNRELATED
+from retinue.rag.relevance import Baseline
 from retinue.rag.topics import Topic
 
 if TYPE_CHECKING:
-    from retinue.rag.models.embedding import Floats
     from retinue.rag.ranking.scores import Collection
 
 logger = logging.getLogger("retinue")
@@ -50,11 +49,9 @@ class HybridRanker:
         if embedder == _AUTO:
             embedder = os.environ.get("RETINUE_EMBEDDER") or _AUTO
         self._is_undecided = embedder == _AUTO
-        self._embedder: Embedder | None = None
-        if embedder is not None and embedder not in (_AUTO, "none"):
-            self._embedder = resolve_embedder(embedder)
+        self._embedder = None if self._is_undecided else optional_embedder(embedder)
         self._cache = FeatureCache()
-        self._unrelated: Floats | None = None
+        self._baseline = Baseline()
 
     async def rank(self, query: str, texts: Sequence[str], k: int) -> list[int]:
         """The indexes of up to `k` texts that bear on the query, the best first."""
@@ -67,7 +64,10 @@ class HybridRanker:
             try:
                 await self._embed_new(embedder, texts, collection, words)
                 vector = (await embed(embedder, [query], query=True))[0]
-                asked, min_cosine = vector, await self._min_cosine(embedder, vector)
+                if embedder.name != DEFAULT_EMBEDDER:
+                    # The default model gives unrelated texts about 0, but others up to 0.8.
+                    min_cosine = await self._baseline.cosine(embedder, vector, _MIN_COSINE)
+                asked = vector
             except ModelError as error:
                 logger.warning("The embedder failed, so texts are ranked by words alone: %s", error)
         found = await in_thread(collection.best, words, asked, min_cosine, k)
@@ -99,21 +99,12 @@ class HybridRanker:
             text = texts[place][:_MAX_TEXT_CHARACTERS]
             if (room := room - len(text)) < 0:
                 break
-            if text.strip() and _understands(embedder, text):
+            if text.strip() and understands(embedder, text):
                 chosen[features[place]] = text
             else:
                 features[place].is_settled = True
         if chosen:
             self._cache.set_vectors(chosen, await embed(embedder, list(chosen.values())))
-
-    async def _min_cosine(self, embedder: Embedder, asked: Floats) -> float:
-        """The default model gives unrelated texts about 0, but others give them up to 0.8."""
-        if embedder.name == DEFAULT_EMBEDDER:
-            return _MIN_COSINE
-        if self._unrelated is None:
-            self._unrelated = await embed(embedder, UNRELATED)
-        chance = float((self._unrelated @ asked).mean())
-        return chance + _MIN_COSINE * (1 - chance)
 
 
 def _downloaded_model() -> Embedder | None:
@@ -124,12 +115,7 @@ def _downloaded_model() -> Embedder | None:
     return None
 
 
-def _understands(embedder: Embedder, text: str) -> bool:
-    understands = getattr(embedder, "understands", None)
-    return understands is None or bool(understands(text))
-
-
 def _understands_query(embedder: Embedder, query: str) -> bool:
     # A query is too short for the embedder to tell its language, but its stop words show it.
     is_foreign = embedder.name == DEFAULT_EMBEDDER and not Topic(query).may_be_english
-    return not is_foreign and _understands(embedder, query)
+    return not is_foreign and understands(embedder, query)
