@@ -2,7 +2,8 @@
 
 import asyncio
 import threading
-from collections.abc import Hashable
+from collections.abc import AsyncIterator, Hashable
+from contextlib import asynccontextmanager
 
 from retinue._support.runtime import settle_threadsafe
 
@@ -13,6 +14,15 @@ class KeyedLock:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._queues: dict[Hashable, list[asyncio.Future[None]]] = {}
+
+    @asynccontextmanager
+    async def holding(self, key: Hashable) -> AsyncIterator[None]:
+        """`enter` and `leave`, around a block."""
+        await self.enter(key)
+        try:
+            yield
+        finally:
+            self.leave(key)
 
     async def enter(self, key: Hashable, *, first: bool = False) -> None:
         """Wait for everyone who came earlier to leave or, if `first`, only the one inside."""

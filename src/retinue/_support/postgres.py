@@ -7,6 +7,7 @@ than with `SET LOCAL`, because a connection is not reset between uses.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from retinue._support.extras import needs_extra
@@ -27,6 +28,8 @@ DRIVER_ERRORS = (
 )
 
 
+# It has no generated `repr`, since the URL may hold a password.
+@dataclass(eq=False, repr=False)
 class Pool:
     """Connects on first use, and again after `close`. The driver's errors become `StoreError`.
 
@@ -39,25 +42,17 @@ class Pool:
         prepare: Is given each new connection, after the tables exist.
     """
 
-    def __init__(
-        self,
-        url: str,
-        name: str,
-        *,
-        lay_out: Callable[[Connection], Awaitable[object]],
-        lock: int,
-        connections: int = 10,
-        seconds: float = 30,
-        prepare: Callable[..., Coroutine[Any, Any, None]] | None = None,
-    ) -> None:
+    url: str
+    name: str
+    _: KW_ONLY
+    lay_out: Callable[[Connection], Awaitable[object]]
+    lock: int
+    connections: int = 10
+    seconds: float = 30
+    prepare: Callable[..., Coroutine[Any, Any, None]] | None = None
+
+    def __post_init__(self) -> None:
         self._pool: asyncpg.Pool | None = None
-        self._url = url
-        self._name = name
-        self._lay_out = lay_out
-        self._lock = lock
-        self._connections = connections
-        self._seconds = seconds
-        self._prepare = prepare
         self._opening = asyncio.Lock()
         after_fork(self._leave_parent)
 
@@ -83,31 +78,31 @@ class Pool:
     async def _with_connection(self, work: Callable[[Connection], Awaitable[T]]) -> T:
         try:
             pool = self._pool or await self._open()
-            async with pool.acquire(timeout=self._seconds) as connection:
+            async with pool.acquire(timeout=self.seconds) as connection:
                 return await work(connection)
         except RetinueError:
             raise
         # The driver raises ValueError for a malformed URL.
         except (*DRIVER_ERRORS, ValueError) as error:
             reason = str(error) or type(error).__name__
-            raise StoreError(f"{self._name} cannot be used: {reason}.") from error
+            raise StoreError(f"{self.name} cannot be used: {reason}.") from error
 
     async def _open(self) -> asyncpg.Pool:
-        limits: dict[str, Any] = {"timeout": self._seconds, "command_timeout": self._seconds}
+        limits: dict[str, Any] = {"timeout": self.seconds, "command_timeout": self.seconds}
         async with self._opening:
             if self._pool is None:
-                db = await asyncpg.connect(self._url, **limits)
+                db = await asyncpg.connect(self.url, **limits)
                 try:
                     async with db.transaction():
-                        await db.execute("SELECT pg_advisory_xact_lock($1)", self._lock)
-                        await self._lay_out(db)
+                        await db.execute("SELECT pg_advisory_xact_lock($1)", self.lock)
+                        await self.lay_out(db)
                 finally:
                     db.terminate()
                 self._pool = await asyncpg.create_pool(
-                    self._url,
+                    self.url,
                     min_size=0,
-                    max_size=self._connections,
-                    init=self._prepare,
+                    max_size=self.connections,
+                    init=self.prepare,
                     reset=_nothing_to_reset,
                     **limits,
                 )

@@ -109,11 +109,7 @@ class RateLimiter:
 
 async def wait_to_spend(costs: Mapping[RateLimiter, float]) -> list[Charge]:
     """Spend from all these limiters at once, as soon as each has room. Callers keep their order."""
-    queue = tuple(costs)
-    await _waiters.enter(queue)
-    try:
+    async with _waiters.holding(tuple(costs)):
         while delay := max(limiter.delay(cost) for limiter, cost in costs.items()):  # noqa: ASYNC110
             await asyncio.sleep(delay)
         return [limiter.spend(cost) for limiter, cost in costs.items()]
-    finally:
-        _waiters.leave(queue)

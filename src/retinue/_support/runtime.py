@@ -21,6 +21,7 @@ P = ParamSpec("P")
 
 MAX_THREADS = 512
 _SHUTDOWN_SECONDS = 10
+# The name of the one long-lived loop that serves sync callers.
 _BACKGROUND = "retinue-loop"
 _SERVICES = "retinue-services"
 
@@ -111,11 +112,6 @@ _workers = _Workers()
 atexit.register(_workers.stop)
 
 
-def background_loop() -> asyncio.AbstractEventLoop:
-    """The one long-lived loop that serves sync callers."""
-    return _workers.loop(_BACKGROUND)
-
-
 def service_loop() -> asyncio.AbstractEventLoop:
     """A loop for connections that outlive their callers' loops. Users' code never runs on it."""
     return _workers.loop(_SERVICES)
@@ -125,7 +121,7 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine from sync code, even in a thread whose own loop is running."""
     here = threading.current_thread().name
     # A background loop that waited for itself would wait for ever, so it has another below it.
-    loop = _workers.loop(f"{here}+") if here.startswith(_BACKGROUND) else background_loop()
+    loop = _workers.loop(f"{here}+" if here.startswith(_BACKGROUND) else _BACKGROUND)
     future = asyncio.run_coroutine_threadsafe(coroutine, loop)
     try:
         # A Ctrl-C that comes just before a wait begins is only noticed when that wait ends.

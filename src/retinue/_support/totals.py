@@ -6,6 +6,7 @@ hold has an id, so holding or settling twice counts once.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from retinue._support.locks import KeyedLock
@@ -23,17 +24,17 @@ class Records(Protocol):
     ) -> Any: ...
 
 
+@dataclass
 class Total:
     """The total under one key. It is forgotten `ttl` seconds after its last change."""
 
-    def __init__(self, records: Records, key: str, ttl: float | None = None) -> None:
-        self._records = records
-        self._key = key
-        self._ttl = ttl
+    records: Records
+    key: str
+    ttl: float | None = None
 
     async def used(self, apart_from: str = "") -> int:
         """What is spent or held, apart from one hold."""
-        record = await self._records.get(self._key)
+        record = await self.records.get(self.key)
         spent, held = _read(record.value if record else None)
         return spent + sum(held.values()) - held.get(apart_from, 0)
 
@@ -61,11 +62,8 @@ class Total:
 
     async def _update(self, change: Callable[[Any], Any]) -> None:
         # Taking turns spares this process's own tasks from retrying against each other.
-        await _writers.enter(self._key)
-        try:
-            await self._records.update(self._key, change, ttl=self._ttl)
-        finally:
-            _writers.leave(self._key)
+        async with _writers.holding(self.key):
+            await self.records.update(self.key, change, ttl=self.ttl)
 
 
 def _read(total: Any) -> tuple[int, dict[str, int]]:

@@ -188,15 +188,11 @@ class KnowledgeBase:
         """
         writer = await self._writer()
         ingestion = Ingestion(writer, plain_metadata(metadata), self._max_file_bytes, progress)
-        turn = (self._opener.location or self._opener, self._scope)
-        await _ingesting.enter(turn)
-        try:
+        async with _ingesting.holding((self._opener.location or self._opener, self._scope)):
             if is_url(source):
                 await ingestion.url(str(source), self._fetcher)
             else:
                 await ingestion.path(source, [exclude] if isinstance(exclude, str) else exclude)
-        finally:
-            _ingesting.leave(turn)
         await writer.index.settle(self._scope)
         return ingestion.report
 

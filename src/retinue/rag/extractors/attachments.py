@@ -1,19 +1,18 @@
 """A file as text, for a model that cannot take the file itself."""
 
 import mimetypes
-import threading
 
 from retinue import Attachment
 from retinue._support.decoding import UnreadableFile
 from retinue._support.formats import with_warnings
+from retinue._support.lru import SizedCache
 from retinue.rag.extractors.registry import extract_bytes, is_supported
 
 MAX_CHARACTERS = 100_000
 _REMEMBERED = 128
 
 # Every request of a conversation has its earlier attachments, and must not read them again.
-_outcomes: dict[tuple[str, str], str | UnreadableFile] = {}
-_lock = threading.Lock()
+_outcomes = SizedCache[tuple[str, str], str | UnreadableFile](_REMEMBERED)
 
 
 def attachment_text(attachment: Attachment) -> str:
@@ -25,15 +24,9 @@ def attachment_text(attachment: Attachment) -> str:
     if not is_supported(name) and is_supported(name + suffix):
         name += suffix
     key = attachment.blob.digest, name
-    with _lock:
-        outcome = _outcomes.get(key)
-    if outcome is None:
-        outcome = _read(attachment.data, name)
-    with _lock:
-        _outcomes.pop(key, None)
-        _outcomes[key] = outcome
-        if len(_outcomes) > _REMEMBERED:
-            del _outcomes[next(iter(_outcomes))]
+    outcome = _outcomes.take(key) or _read(attachment.data, name)
+    # No text is longer than the limit, so each counts as one.
+    _outcomes.keep(key, outcome, 1)
     if isinstance(outcome, UnreadableFile):
         raise UnreadableFile(outcome.name, outcome.reason)
     return outcome

@@ -35,6 +35,9 @@ _SCHEMA = (
     "CREATE TABLE removals (clock INTEGER PRIMARY KEY, document INTEGER NOT NULL)",
 )
 CHUNKS = f"chunks JOIN documents ON number = key >> {POSITION_BITS}"
+# The same join, for a query that starts from the documents.
+_CHUNKS_BY_DOCUMENT = f"""documents CROSS JOIN chunks
+    ON key >= number << {POSITION_BITS} AND key < (number + 1) << {POSITION_BITS}"""
 
 
 def connect(folder: Path | None) -> sqlite3.Connection:
@@ -111,23 +114,14 @@ def chunks_since(db: sqlite3.Connection, scope: str, since: int) -> sqlite3.Curs
     """The keys and chunks that a scope has gained after a moment."""
     # A plus keeps SQLite from an index: it goes through the newer documents, or else the scope's.
     wanted = "number > ? AND +scope = ?" if since else "+number > ? AND scope = ?"
-    return db.execute(
-        f"""SELECT key, chunk FROM documents CROSS JOIN chunks
-            ON key >= number << {POSITION_BITS} AND key < (number + 1) << {POSITION_BITS}
-            WHERE {wanted}""",
-        (since, scope),
-    )
+    select = f"SELECT key, chunk FROM {_CHUNKS_BY_DOCUMENT} WHERE {wanted}"
+    return db.execute(select, (since, scope))
 
 
 def chunks_of(db: sqlite3.Connection, scope: str, name: str) -> list[bytes]:
     """A document's chunks, in order."""
-    rows = db.execute(
-        f"""SELECT chunk FROM documents CROSS JOIN chunks
-            ON key >= number << {POSITION_BITS} AND key < (number + 1) << {POSITION_BITS}
-            WHERE scope = ? AND id = ? ORDER BY key""",
-        (scope, name.encode()),
-    )
-    return [chunk for (chunk,) in rows]
+    select = f"SELECT chunk FROM {_CHUNKS_BY_DOCUMENT} WHERE scope = ? AND id = ? ORDER BY key"
+    return [chunk for (chunk,) in db.execute(select, (scope, name.encode()))]
 
 
 def _remove(db: sqlite3.Connection, scope: str, name: str, clock: int) -> bool:

@@ -303,12 +303,7 @@ def _selection(
     if not where and not db.execute(others, {"scope": scope}).fetchall():
         return None
     values: list[Any] = [scope]
-
-    def bind(value: Any) -> str:
-        values.append(value)
-        return "?"
-
-    test = as_sql(where, "number", "facets", bind)
+    test = as_sql(where, "number", "facets", values, "?")
     rows = db.execute(f"SELECT number FROM documents WHERE scope = ? AND {test}", values)
     numbers = np.sort(np.array([number for (number,) in rows], np.int64))
     [(total,)] = db.execute("SELECT count(*) FROM documents WHERE scope = ?", (scope,))

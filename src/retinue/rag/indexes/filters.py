@@ -1,6 +1,6 @@
 """Filters on metadata. Keys and values are always bound, and never become SQL."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -76,8 +76,16 @@ def _condition(key: str, operator: str, value: Any) -> Condition:
     return Condition(name, "in" if operator in ("eq", "in") else "not_in", (*map(_tagged, values),))
 
 
-def as_sql(where: Sequence[Condition], column: str, table: str, bind: Callable[[Any], str]) -> str:
-    """A test of the document numbers in `column`. `bind` gives a value's placeholder."""
+def as_sql(where: Sequence[Condition], column: str, table: str, bound: list[Any], mark: str) -> str:
+    """A test of the document numbers in `column`, whose values are appended to `bound`.
+
+    `mark` is the database's placeholder, with `{}` where it takes a value's number.
+    """
+
+    def bind(value: Any) -> str:
+        bound.append(value)
+        return mark.format(len(bound))
+
     tests = ["TRUE"]
     for key, operator, values in where:
         rows = f"SELECT document FROM {table} WHERE key = {bind(key)} AND "

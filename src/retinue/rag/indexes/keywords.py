@@ -4,7 +4,8 @@ Each scope has its own, so that no tenant's scores depend on another's documents
 """
 
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import tantivy
@@ -71,8 +72,7 @@ class KeywordIndex:
         self, added: Iterable[tuple[int, str]], removed: Iterable[int] | None, clock: int
     ) -> None:
         """Commit chunks' keys and texts with the clock. Without `removed`, start afresh."""
-        writer = self._index.writer(_WRITER_BYTES, 1)
-        try:
+        with self._committing() as writer:
             if removed is None:
                 writer.delete_all_documents()
             for number in removed or ():
@@ -83,6 +83,18 @@ class KeywordIndex:
                 document.add_integer("document", key >> POSITION_BITS)
                 writer.add_document(document)
             writer.add_document(_document(clock, "database", self._identity))
+
+    def clear(self) -> None:
+        """Delete all that it has stored. Whoever follows the database next starts afresh."""
+        with self._committing() as writer:
+            writer.delete_all_documents()
+        self.followed = 0
+
+    @contextmanager
+    def _committing(self) -> Iterator[tantivy.IndexWriter]:
+        writer = self._index.writer(_WRITER_BYTES, 1)
+        try:
+            yield writer
             writer.commit()
         finally:
             writer.wait_merging_threads()
@@ -92,17 +104,6 @@ class KeywordIndex:
     def size(self) -> int:
         """About how many chunks it has."""
         return self._searcher.num_docs
-
-    def clear(self) -> None:
-        """Delete all that it has stored. Whoever follows the database next starts afresh."""
-        writer = self._index.writer(_WRITER_BYTES, 1)
-        try:
-            writer.delete_all_documents()
-            writer.commit()
-        finally:
-            writer.wait_merging_threads()
-        self.followed = 0
-        self.catch_up()
 
     def search(self, terms: Sequence[str], k: int, only: Query | None = None) -> Ranking:
         """The best `k` chunks that have any of the terms, and pass the filter."""

@@ -230,12 +230,7 @@ async def _layout(db: Any, lock: str = "") -> Layout:
 
 async def _ranking(db: Any, query: str, given: list[Any], where: Sequence[Condition]) -> Ranking:
     values = list(given)
-
-    def bind(value: Any) -> str:
-        values.append(value)
-        return f"${len(values)}"
-
-    test = as_sql(where, "document", "retinue_kb_facets", bind)
+    test = as_sql(where, "document", "retinue_kb_facets", values, "${}")
     return [(key, score) for key, score in await db.fetch(query.format(filter=test), *values)]
 
 
