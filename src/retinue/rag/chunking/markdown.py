@@ -76,9 +76,8 @@ class MarkdownChunker(Sized, frozen=True):
             return self.pack(text, self.cut(text, block.span, (LINE, WORD)), path)
         rows: list[Span] = []
         for row in split(text, body, LINE):
-            rows += (
-                [row] if self.size(text, row) <= 2 * self.tokens else self.cut(text, row, [WORD])
-            )
+            stays_whole = self.size(text, row) <= 2 * self.tokens
+            rows += [row] if stays_whole else self.cut(text, row, [WORD])
         first, *rest = self.pack(text, rows, reserved=min(header_size, self.tokens // 2))
         later = [Chunk(chunk.start, chunk.end, path, block.header) for chunk in rest]
         return [Chunk(start, first.end, path), *later]
