@@ -7,16 +7,16 @@ from contextlib import contextmanager
 from typing import BinaryIO
 
 from retinue._support.decoding import FilePath, UnreadableFile
+from retinue._support.formats import COMPOUND_FILE
 
 MAX_UNPACKED_BYTES = 2**30
-_COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
 
 
 @contextmanager
 def open_archive(file: BinaryIO, name: FilePath) -> Iterator[zipfile.ZipFile]:
     """Open an archive, unless it is damaged, is locked or unpacks to too much."""
     file.seek(0)
-    if file.read(4) == _COMPOUND_FILE:
+    if file.read(4) == COMPOUND_FILE:
         raise UnreadableFile(name, "it is encrypted, or in Office's format from before 2007")
     try:
         with zipfile.ZipFile(file) as archive:

@@ -3,6 +3,8 @@
 import os
 from typing import Any
 
+# How the container of Office's formats from before 2007, and of its encrypted files, begins.
+COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xltx", ".xlsb", ".xls", ".ods")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp")
 # The module of `retinue.rag.extractors` and the function that reads each.

@@ -14,7 +14,7 @@ from urllib.parse import urljoin
 
 from retinue._support.equations import from_mathml
 from retinue._support.html_parsing import Styles, parse_page
-from retinue._support.markdown import Spanning, on_one_line, table, unmerged
+from retinue._support.markdown import Spanning, merged_table, unmerged
 from retinue._support.marks import check_box, lowered, numeral, raised, struck
 from retinue.errors import ToolError
 
@@ -23,22 +23,8 @@ MAX_ELEMENTS = 150_000
 _BLOCKS = {
     *("html", "body", "p", "div", "section", "article", "main", "aside", "header", "footer"),
     *("blockquote", "figure", "figcaption", "form", "fieldset", "legend", "details", "summary"),
-    *(
-        "address",
-        "center",
-        "hr",
-        "li",
-        "dl",
-        "dt",
-        "dd",
-        "caption",
-        "thead",
-        "tbody",
-        "tfoot",
-        "tr",
-        "td",
-        "th",
-    ),
+    *("address", "center", "hr", "li", "dl", "dt", "dd"),
+    *("caption", "thead", "tbody", "tfoot", "tr", "td", "th"),
 }
 # Any unknown tag is inline too. These are the commonest, and are recognised first for speed.
 _INLINE = {"a", "span", "b", "strong", "i", "em", "code"}
@@ -168,8 +154,7 @@ class _PlainWriter:
         if tag in ("ul", "ol") and _may_indent(element):
             return [_Block(self._list(element))]
         if tag == "table" and not _is_layout(element):
-            rows = self.take_rows(element)
-            grid = on_one_line(rows) if self._is_in_cell else table(unmerged(rows))
+            grid = merged_table(self.take_rows(element), is_nested=self._is_in_cell)
             # What is left once the cells are taken, such as a caption, goes above the table.
             return [_Block(self.write(element)), _Block(grid)]
         if tag in ("ul", "ol", "table"):
@@ -315,7 +300,7 @@ class _RichWriter(_PlainWriter):
 
     def _marked(self, element: Any, before: str, after: str, otherwise: str = "") -> list[str]:
         """Content between two marks. They cannot enclose blocks, so those get `otherwise`."""
-        pieces = list(self._content(element))
+        pieces = self._content(element)
         text = "".join(pieces)
         words = text.strip()
         if not words or any(isinstance(piece, _Block) for piece in pieces):

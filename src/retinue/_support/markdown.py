@@ -17,6 +17,40 @@ class Spanning(NamedTuple):
     columns: int = 1
 
 
+class SpanningRows:
+    """Collects the rows of a file that marks each covered cell, as Word and RTF do.
+
+    Attributes:
+        column: The column at which the next cell begins.
+    """
+
+    def __init__(self) -> None:
+        self.rows: list[list[Spanning]] = []
+        self.column = 0
+        # For each column of this row and of the last, the row and index of the cell that fills it.
+        self._owners: dict[int, tuple[list[Spanning], int]] = {}
+        self._owners_above = self._owners
+
+    def start_row(self, skipped: int = 0) -> None:
+        """Begin a row, whose first `skipped` columns have no cells."""
+        self.rows.append([Spanning("")] * skipped)
+        self.column = skipped
+        self._owners_above, self._owners = self._owners, {}
+
+    def add(self, text: str, width: int, *, joins: str = "") -> None:
+        """Add a cell, unless it `joins` one that is `above` it or to its `left`."""
+        cells = self.rows[-1]
+        if joins == "above" and self.column in self._owners_above:
+            row, at = self._owners[self.column] = self._owners_above[self.column]
+            row[at] = row[at]._replace(rows=row[at].rows + 1)
+        elif joins == "left" and cells:
+            cells[-1] = cells[-1]._replace(columns=cells[-1].columns + width)
+        else:
+            self._owners[self.column] = cells, len(cells)
+            cells.append(Spanning(text, 1, width))
+        self.column += width
+
+
 def table_row(cells: Iterable[str]) -> str:
     """One row, on one line."""
     cells = list(cells)
@@ -43,8 +77,13 @@ def table(rows: Iterable[Sequence[str]]) -> str:
     return "\n".join([table_header(_padded(filled[0], width)), *body])
 
 
-def on_one_line(rows: Iterable[Sequence[Spanning]]) -> str:
-    """A table inside a cell of another. Nothing is repeated, or each level would multiply it."""
+def merged_table(rows: Sequence[Sequence[Spanning]], *, is_nested: bool = False) -> str:
+    """A table whose cells may be merged.
+
+    One inside a cell of another goes on one line with no repeats, which each level would multiply.
+    """
+    if not is_nested:
+        return table(unmerged(rows))
     lines = (", ".join(cell.text for cell in row if cell.text) for row in rows)
     return "; ".join(filter(None, lines))
 

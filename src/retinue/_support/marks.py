@@ -27,6 +27,12 @@ class Look(NamedTuple):
 
 
 PLAIN = Look()
+# The values of `vertAlign` in Word's and Excel's XML.
+RISES = {"superscript": 1, "subscript": -1}
+
+
+def needs_marks(runs: Iterable[tuple[str, Look]]) -> bool:
+    return any(look != PLAIN for _, look in runs)
 
 
 def marked(runs: Iterable[tuple[str, Look]]) -> str:

@@ -74,7 +74,7 @@ def header_text(mail: EmailMessage, name: str) -> str:
         raw = data.decode()
     except UnicodeError:
         # The standard allows only UTF-8 here, but older programs use the charset of the body.
-        raw = _decoded(data, mail.get_content_charset())
+        raw = decoded(data, mail.get_content_charset())
     return decoded_words(raw)
 
 
@@ -115,7 +115,7 @@ def content_of(part: Any) -> bytes:
 
 def text_of(part: EmailMessage, from_html: Callable[[str], tuple[str, str]]) -> str:
     """A text part's text. `from_html` is one of the converters in `retinue._support.html`."""
-    text = re.sub(r"\r\n?", "\n", _decoded(content_of(part), part.get_content_charset()))
+    text = re.sub(r"\r\n?", "\n", decoded(content_of(part), part.get_content_charset()))
     if part.get_content_subtype() == "html":
         return from_html(text)[1]
     if str(part.get_param("format", "")).lower() == "flowed":
@@ -157,7 +157,8 @@ def _is_body(part: EmailMessage) -> bool:
     return is_text and not part.is_attachment() and not part.get_filename()
 
 
-def _decoded(data: bytes, charset: str | None) -> str:
+def decoded(data: bytes, charset: str | None) -> str:
+    """Text in the charset that its mail declares or, if that is wrong, in the one detected."""
     try:
         return data.decode(_SUPERSETS.get(charset or "", charset or "utf-8"))
     except (LookupError, ValueError):

@@ -7,7 +7,7 @@ from typing import Any
 from retinue._support.decoding import FilePath, UnreadableFile
 from retinue._support.equations import local_name
 from retinue._support.marks import PLAIN, Look, comment
-from retinue._support.parts import parse_xml
+from retinue._support.parts import integer, parse_xml
 
 _NAMESPACE = "{urn:oasis:names:tc:opendocument:xmlns:%s:1.0}"
 OFFICE, TEXT, TABLE, STYLE, DRAW, PRESENTATION, FORM = (
@@ -24,6 +24,16 @@ def check_unlocked(archive: zipfile.ZipFile, name: FilePath) -> None:
     if manifest in archive.NameToInfo:
         if parse_xml(archive.read(manifest)).find(".//{*}encryption-data") is not None:
             raise UnreadableFile(name, "it is encrypted")
+
+
+def shared_styles(archive: zipfile.ZipFile) -> list[Any]:
+    """The root of `styles.xml`, if the file has one."""
+    return [parse_xml(archive.read("styles.xml"))] if "styles.xml" in archive.NameToInfo else []
+
+
+def number_of(element: Any, what: str) -> int:
+    """A count of a table's row, column or cell, such as its `rows-spanned`."""
+    return integer(element.get(f"{TABLE}number-{what}"), 1)
 
 
 class Styles:
@@ -52,9 +62,8 @@ class Styles:
     def look(self, name: str | None, outer: Look = PLAIN) -> Look:
         """How a style sets text, inside text that is set as `outer`."""
         properties = self.properties(name)
-        if lines := {properties.get(f"text-line-through-{what}") for what in ("style", "type")} - {
-            None
-        }:
+        lines = {properties.get(f"text-line-through-{what}") for what in ("style", "type")}
+        if lines != {None}:
             outer = outer._replace(struck="none" not in lines)
         if position := properties.get("text-position", "").partition(" ")[0]:
             rise = -1 if position.startswith(("sub", "-")) else int(position.strip("0.%") != "")

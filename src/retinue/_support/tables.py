@@ -15,13 +15,13 @@ from msgspec import Struct, structs
 
 from retinue._support.decoding import FilePath, UnreadableFile, as_text, open_bytes, open_text
 from retinue._support.extras import needs_extra
-from retinue._support.formats import WORKBOOK_SUFFIXES
+from retinue._support.formats import COMPOUND_FILE, WORKBOOK_SUFFIXES
 from retinue._support.workbooks.sheets import Content, Sheet, sheets
 
 Row: TypeAlias = tuple[int, list[str]]
 
 MAX_CELL_CHARACTERS = 1 << 24
-_WORKBOOK_SIGNATURES = (b"PK", b"\xd0\xcf\x11\xe0", b"\x09")
+_WORKBOOK_SIGNATURES = (b"PK", COMPOUND_FILE, b"\x09")
 _SEPARATORS = "\t;,|"
 _SAMPLE_ROWS = 200
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?[\s,;]*', re.IGNORECASE)

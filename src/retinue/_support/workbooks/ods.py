@@ -6,9 +6,18 @@ from typing import Any
 
 from lxml import etree
 
-from retinue._support.marks import Look, marked
-from retinue._support.opendocument import DRAW, OFFICE, TABLE, TEXT, Styles, annotation
-from retinue._support.parts import integer, parse_xml
+from retinue._support.marks import PLAIN, Look, marked, needs_marks
+from retinue._support.opendocument import (
+    DRAW,
+    OFFICE,
+    TABLE,
+    TEXT,
+    Styles,
+    annotation,
+    number_of,
+    shared_styles,
+)
+from retinue._support.parts import integer
 from retinue._support.workbooks.looks import Address, Looks, Style, TooSparse, check_extent
 
 _NUMERIC = ("float", "percentage", "currency")
@@ -20,16 +29,13 @@ _MAX_REPEATED_CELLS = 1_000_000
 
 class OdsLooks:
     def __init__(self, archive: zipfile.ZipFile) -> None:
-        names = {"styles.xml"} & archive.NameToInfo.keys()
-        shared = [parse_xml(archive.read(name)) for name in names]
+        shared = shared_styles(archive)
         self._styles = Styles(*shared)
         self._sheets: dict[str, Looks] = {}
         self._room = _MAX_REPEATED_CELLS
         self._start_sheet()
-        wanted = (
-            f"{OFFICE}automatic-styles",
-            *(f"{TABLE}table{s}" for s in ("", "-column", "-row")),
-        )
+        tables = (f"{TABLE}table", f"{TABLE}table-column", f"{TABLE}table-row")
+        wanted = (f"{OFFICE}automatic-styles", *tables)
         with archive.open("content.xml") as file:
             for _, element in etree.iterparse(file, tag=wanted, resolve_entities=False):
                 if element.tag.endswith("styles"):
@@ -53,22 +59,18 @@ class OdsLooks:
 
     def _see_column(self, element: Any) -> None:
         first = len(self._column_styles)
-        count = min(
-            integer(element.get(f"{TABLE}number-columns-repeated"), 1), _MAX_COLUMNS - first
-        )
+        count = min(number_of(element, "columns-repeated"), _MAX_COLUMNS - first)
         self._column_styles += [element.get(f"{TABLE}default-cell-style-name")] * count
         if element.get(f"{TABLE}visibility", "visible") != "visible":
             self._looks.hidden_columns += range(first, first + count)
 
     def _see_row(self, row: Any) -> None:
-        rows = range(self._row, self._row + integer(row.get(f"{TABLE}number-rows-repeated"), 1))
+        rows = range(self._row, self._row + number_of(row, "rows-repeated"))
         self._row, column = rows.stop, 0
         if row.get(f"{TABLE}visibility", "visible") != "visible":
             self._looks.hidden_rows += rows[:100]
         for cell in row:
-            columns = range(
-                column, column + integer(cell.get(f"{TABLE}number-columns-repeated"), 1)
-            )
+            columns = range(column, column + number_of(cell, "columns-repeated"))
             column = columns.stop
             if len(cell) or cell.get(f"{OFFICE}value-type"):
                 self._filled += 1
@@ -88,17 +90,16 @@ class OdsLooks:
         runs: list[tuple[str, Look]] = []
         for child in cell:
             if child.tag == f"{TEXT}p":
-                runs += [*self._styles.runs(child), ("\n", Look())]
+                runs += [*self._styles.runs(child), ("\n", PLAIN)]
             elif child.tag == f"{OFFICE}annotation":
                 looks.comments[at] = annotation(child)
             elif child.tag.startswith(DRAW):
                 looks.text_boxes.append(" ".join("".join(child.itertext()).split()))
         if cell.get(f"{OFFICE}value-type") in _NUMERIC:
             looks.numbers[at] = marked(runs).strip()
-        elif any(any(look) for _, look in runs) or _is_kept_as_shown(cell):
+        elif needs_marks(runs) or _is_kept_as_shown(cell):
             looks.texts[at] = marked(runs).strip()
-        height = integer(cell.get(f"{TABLE}number-rows-spanned"), 1)
-        width = integer(cell.get(f"{TABLE}number-columns-spanned"), 1)
+        height, width = number_of(cell, "rows-spanned"), number_of(cell, "columns-spanned")
         if height > 1 or width > 1:
             looks.merged.append((at, (at[0] + height - 1, at[1] + width - 1)))
 

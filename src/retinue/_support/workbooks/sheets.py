@@ -5,7 +5,7 @@ import re
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from typing import Any, BinaryIO, NamedTuple
 
 from retinue._support.archives import open_archive
@@ -48,6 +48,15 @@ def sheets(file: BinaryIO, name: FilePath, *, as_shown: bool = True) -> Iterator
         import lxml  # noqa: F401
         import python_calamine as calamine
 
+    def looks_of(title: str) -> Looks:
+        """Values are worth having where the rest cannot be read, so a failure is a warning."""
+        try:
+            return looks_reader()(title)
+        except TooSparse as error:
+            raise UnreadableFile(name, f"it is too large: {error}") from error
+        except Exception:
+            return Looks(unread=["number formats, such as percentages, and comments"])
+
     def read(title: str) -> Content:
         looks = looks_of(title)
         try:
@@ -62,7 +71,7 @@ def sheets(file: BinaryIO, name: FilePath, *, as_shown: bool = True) -> Iterator
         archive = stack.enter_context(open_archive(file, name)) if file.read(2) == b"PK" else None
         is_ods = archive is not None and "content.xml" in archive.NameToInfo
         matters = changes_numbers if as_shown else _matters_to_sums
-        looks_of = _LooksReader(file, name, archive, matters)
+        looks_reader = cache(partial(_looks_reader, file, archive, matters))
         if is_ods:
             # calamine loads all of its sheets at once, so their extent is checked beforehand.
             looks_of("")
@@ -86,45 +95,22 @@ def _matters_to_sums(code: str) -> bool:
     return changes_numbers(code) and any(map(_CODE_FORMAT.search, code.split(";")))
 
 
-class _LooksReader:
-    """Values are still worth having where the rest cannot be read, so a failure is a warning."""
+def _looks_reader(
+    file: BinaryIO, archive: zipfile.ZipFile | None, matters: Callable[[str], bool]
+) -> Callable[[str], Looks]:
+    """What gives a sheet's looks by its title, for the workbook's format."""
+    if archive is None:
+        from retinue._support.workbooks.xls import XlsLooks
 
-    def __init__(
-        self,
-        file: BinaryIO,
-        name: FilePath,
-        archive: zipfile.ZipFile | None,
-        matters: Callable[[str], bool],
-    ) -> None:
-        self._name = name
-        self._open = partial(self._opened, file, archive, matters)
-        self._read: Callable[[str], Looks] | None = None
+        file.seek(0)
+        return XlsLooks(file.read(), matters)
+    if "content.xml" in archive.NameToInfo:
+        from retinue._support.workbooks.ods import OdsLooks
 
-    def __call__(self, title: str) -> Looks:
-        try:
-            self._read = self._read or self._open()
-            return self._read(title)
-        except TooSparse as error:
-            raise UnreadableFile(self._name, f"it is too large: {error}") from error
-        except Exception:
-            return Looks(unread=["number formats, such as percentages, and comments"])
+        return OdsLooks(archive)
+    from retinue._support.workbooks.xlsx import XlsxLooks
 
-    @staticmethod
-    def _opened(
-        file: BinaryIO, archive: zipfile.ZipFile | None, matters: Callable[[str], bool]
-    ) -> Callable[[str], Looks]:
-        if archive is None:
-            from retinue._support.workbooks.xls import XlsLooks
-
-            file.seek(0)
-            return XlsLooks(file.read(), matters)
-        if "content.xml" in archive.NameToInfo:
-            from retinue._support.workbooks.ods import OdsLooks
-
-            return OdsLooks(archive)
-        from retinue._support.workbooks.xlsx import XlsxLooks
-
-        return XlsxLooks(archive, matters)
+    return XlsxLooks(archive, matters)
 
 
 class _Writer:

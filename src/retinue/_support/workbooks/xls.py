@@ -7,7 +7,7 @@ from typing import Any
 
 import xlrd
 
-from retinue._support.marks import Look, comment, marked
+from retinue._support.marks import Look, comment, marked, needs_marks
 from retinue._support.number_formats import BUILT_IN
 from retinue._support.workbooks.looks import Looks, Style
 
@@ -49,7 +49,7 @@ class XlsLooks:
             text, font = sheet.cell_value(*at), self._book.xf_list[sheet.cell_xf_index(*at)]
             spans = pairwise([(0, font.font_index), *changes, (len(text), 0)])
             runs = [(text[start:end], self._look(index)) for (start, index), (end, _) in spans]
-            if any(any(look) for _, look in runs):
+            if needs_marks(runs):
                 looks.texts[at] = marked(runs)
         looks.comments = {at: comment(note.text) for at, note in sheet.cell_note_map.items()}
         looks.hidden_rows = [at for at, row in sheet.rowinfo_map.items() if row.hidden]

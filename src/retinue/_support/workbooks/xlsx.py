@@ -9,7 +9,7 @@ from typing import Any
 
 from lxml import etree
 
-from retinue._support.marks import Look, comment, marked
+from retinue._support.marks import RISES, Look, comment, marked, needs_marks
 from retinue._support.number_formats import BUILT_IN
 from retinue._support.parts import RELATIONSHIP, Part, integer, parse_xml
 from retinue._support.workbooks.looks import Address, Looks, Style, check_extent, column_index
@@ -21,7 +21,6 @@ _SIGNS = (b'hidden="1"', b'hidden="true"', b"strike", b"vertAlign")
 _UNUSUAL_CELL = re.compile(rb'<c (?!r="\w+"(?: s="|(?![^<>]*\ss=)))')
 _FAR_CELL = re.compile(rb" r=.(?:[A-Z][A-Z]|[A-Z]?\d{6})")
 _FILLED_CELL = re.compile(rb" r=.([A-Z]{0,3})(\d{1,10})[^<>]*+(?<!/)>(?!</|<c r=)")
-_RISES = {"superscript": 1, "subscript": -1}
 _YES = ("1", "true")
 # Excel stores a thread of comments once more for older versions, after a notice to them.
 _NOTICE = re.compile(r"\A\[Threaded comment\].*?Comment:", re.DOTALL)
@@ -128,8 +127,9 @@ def _has_usual_cells(data: bytes) -> bool:
 
 
 def _address(name: str) -> Address:
-    letters = name.partition(":")[0].rstrip("0123456789")
-    return integer(name.partition(":")[0].removeprefix(letters)) - 1, column_index(letters[:3])
+    first = name.partition(":")[0]
+    letters = first.rstrip("0123456789")
+    return integer(first.removeprefix(letters)) - 1, column_index(letters[:3])
 
 
 def _styles(root: Any) -> list[Style]:
@@ -147,7 +147,7 @@ def _styles(root: Any) -> list[Style]:
 
 def _look(font: Any) -> Look:
     found = {child.tag.rpartition("}")[2]: child.get("val", "1") for child in font}
-    return Look(found.get("strike") in _YES, _RISES.get(found.get("vertAlign", ""), 0))
+    return Look(found.get("strike") in _YES, RISES.get(found.get("vertAlign", ""), 0))
 
 
 def _marked_text(item: Any) -> str:
@@ -156,4 +156,4 @@ def _marked_text(item: Any) -> str:
         (run.findtext("{*}t") or "", _look(next(run.iterchildren("{*}rPr"), ())))
         for run in item.iterchildren("{*}r")
     ]
-    return marked(runs) if any(any(look) for _, look in runs) else ""
+    return marked(runs) if needs_marks(runs) else ""

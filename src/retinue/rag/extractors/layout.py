@@ -1,6 +1,5 @@
 """Joining the paragraphs, pages or parts of a file into one document."""
 
-import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -10,8 +9,6 @@ from retinue.rag.documents import Document, Place
 
 # A small file can repeat one long string, or one long key, any number of times.
 MAX_CHARACTERS = 200_000_000
-
-_PAGE_NUMBER = re.compile(r"\W*(?:page\W*)?\d*\W*(?:of\W*)?\d*\W*", re.IGNORECASE)
 
 
 class Builder:
@@ -83,6 +80,11 @@ def escaped(line: str) -> str:
     return f"\\{line}" if line.startswith(("# ", "## ", "```", "~~~")) else line
 
 
+def with_surrogates_joined(text: str) -> str:
+    """RTF and PDFium give a character beyond U+FFFF as its two surrogates."""
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
 def joined(blocks: Iterable[Block]) -> str:
     """With an empty line between blocks, except between the items of a list."""
     parts: list[str] = []
@@ -92,12 +94,3 @@ def joined(blocks: Iterable[Block]) -> str:
             parts += ["\n" if is_item and was_item else "\n\n", text]
             was_item = is_item
     return "".join(parts[1:])
-
-
-def in_margins(headers: Iterable[str], body: Iterable[str], footers: Iterable[str]) -> str:
-    """A document's text, with each of its pages' headers and footers once."""
-
-    def distinct(texts: Iterable[str]) -> Iterable[str]:
-        return (t for t in dict.fromkeys(texts) if len(t) > 40 or not _PAGE_NUMBER.fullmatch(t))
-
-    return "\n\n".join(filter(None, [*distinct(headers), *body, *distinct(footers)]))

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from retinue._support.archives import open_archive
 from retinue._support.decoding import UnreadableFile
 from retinue._support.equations import from_mathml, local_name
-from retinue._support.markdown import Spanning, on_one_line, table, unmerged
+from retinue._support.markdown import Spanning, merged_table
 from retinue._support.marks import check_box, marked, numeral
 from retinue._support.opendocument import (
     DRAW,
@@ -24,11 +24,13 @@ from retinue._support.opendocument import (
     Styles,
     annotation,
     check_unlocked,
+    number_of,
+    shared_styles,
 )
 from retinue._support.parts import integer, parse_xml
 from retinue.rag.documents import Document
-from retinue.rag.extractors.layout import Block, in_margins, joined, paragraph
-from retinue.rag.extractors.pictures import Pictures, presentation
+from retinue.rag.extractors.layout import Block, joined, paragraph
+from retinue.rag.extractors.pictures import Pictures, presentation, text_document
 
 _LINK = "{http://www.w3.org/1999/xlink}href"
 _SVG = "{urn:oasis:names:tc:opendocument:xmlns:svg-compatible:1.0}"
@@ -49,16 +51,9 @@ def read_opendocument(data: bytes, name: str) -> Document:
     with open_archive(io.BytesIO(data), name) as archive:
         check_unlocked(archive, name)
         content = parse_xml(archive.read("content.xml"))
-        has_styles = "styles.xml" in archive.NameToInfo
-        shared = [parse_xml(archive.read("styles.xml"))] if has_styles else []
-        reader = _Reader(archive, [*shared, content])
+        reader = _Reader(archive, [*shared_styles(archive), content])
         if (body := content.find(f"{OFFICE}body/{OFFICE}text")) is not None:
-            text = joined(reader.blocks(body))
-            scanned, warnings = reader.pictures.read(len(text))
-            text = in_margins(
-                reader.margin("header"), [text, *scanned.values()], reader.margin("footer")
-            )
-            return Document(name, text, verbatim=False, warnings=tuple(warnings))
+            return text_document(name, joined(reader.blocks(body)), reader.margin, reader.pictures)
         slides = list(map(reader.slide, content.iter(f"{DRAW}page")))
         if not slides:
             raise UnreadableFile(name, "it is neither a text nor a presentation")
@@ -75,13 +70,12 @@ class _List:
 
     def label(self, level: int, start: str | None) -> str:
         """Count an item. `level` counts from 1."""
-        style = self._levels.get(level)
-        is_numbered = style is not None and style.get(f"{STYLE}num-format")
-        first = integer(style.get(f"{TEXT}start-value"), 1) if style is not None else 1
+        style = self._levels.get(level, {})
+        first = integer(style.get(f"{TEXT}start-value"), 1)
         self.counts[level] = integer(start, self.counts.get(level, first - 1) + 1)
         for deeper in [at for at in self.counts if at > level]:
             del self.counts[deeper]
-        if style is None or not is_numbered:
+        if not style.get(f"{STYLE}num-format"):
             return "-"
         if pattern := style.get(_LIST_FORMAT):
             return re.sub(r"%(\d\d?)%", lambda at: self._number(int(at[1])), pattern[:100]).strip()
@@ -253,15 +247,15 @@ class _Reader:
             cells: list[Spanning] = []
             for cell in row.iterchildren(f"{TABLE}table-cell"):
                 text = " ".join(joined(self.blocks(cell)).split())
-                spans = (_count(cell, f"{way}-spanned") for way in ("rows", "columns"))
-                cells += self._repeated([Spanning(text, *spans)], _count(cell, "columns-repeated"))
-            rows += self._repeated([cells], _count(row, "rows-repeated"))
+                height, width = number_of(cell, "rows-spanned"), number_of(cell, "columns-spanned")
+                cells += self._repeated(Spanning(text, height, width), cell, "columns")
+            rows += self._repeated(cells, row, "rows")
         self._is_in_cell = was_in_cell
-        return Block(on_one_line(rows) if was_in_cell else table(unmerged(rows)))
+        return Block(merged_table(rows, is_nested=was_in_cell))
 
-    def _repeated(self, items: list[T], times: int) -> list[T]:
+    def _repeated(self, item: T, element: Any, way: str) -> list[T]:
         """A sheet repeats its empty last cell or row up to its very edge."""
-        times = min(times, _MAX_REPEATS)
+        items, times = [item], min(number_of(element, f"{way}-repeated"), _MAX_REPEATS)
         if times > 1:
             self._room -= times * len(repr(items))
             if self._room < 0:
@@ -272,10 +266,6 @@ class _Reader:
 def _rows(parent: Any) -> Iterator[Any]:
     for child in parent:
         yield from [child] if local_name(child) == "table-row" else _rows(child)
-
-
-def _count(element: Any, what: str) -> int:
-    return integer(element.get(f"{TABLE}number-{what}"), 1)
 
 
 def _length(element: Any, name: str) -> float:

@@ -3,7 +3,6 @@
 The layout is that of Microsoft's [MS-OXMSG], and the properties' numbers are in [MS-OXPROPS].
 """
 
-import codecs
 import datetime
 import io
 import re
@@ -16,8 +15,8 @@ from typing import Any
 import compressed_rtf
 import olefile
 
-from retinue._support.decoding import UnreadableFile, decode_text
-from retinue._support.mime import shows_more
+from retinue._support.decoding import UnreadableFile
+from retinue._support.mime import decoded, shows_more
 from retinue.rag.documents import Document
 from retinue.rag.extractors.mail import MailText, with_links
 from retinue.rag.extractors.rtf import read_rtf
@@ -79,7 +78,7 @@ class _Item:
             if wide := self._stream(f"__substg1.0_{id:04X}001F"):
                 return wide.decode("utf-16-le", "replace").rstrip("\0")
             if narrow := self._stream(f"__substg1.0_{id:04X}001E").rstrip(b"\0"):
-                return _decoded(narrow, self.code_page)
+                return decoded(narrow, f"cp{self.code_page}")
         return ""
 
     def children(self, kind: str) -> list["_Item"]:
@@ -124,9 +123,8 @@ def _write(message: _Item, text: MailText) -> None:
 
 def _body(message: _Item) -> str:
     plain = message.text(_BODY).replace("\r\n", "\n")
-    html = message.text(_HTML) or _decoded(
-        message.data(_HTML), message.numbers.get(_HTML_CODE_PAGE)
-    )
+    charset = f"cp{message.numbers.get(_HTML_CODE_PAGE, 0)}"
+    html = message.text(_HTML) or decoded(message.data(_HTML), charset)
     if html and shows_more(html, plain):
         return with_links(html)[1]
     if not html and (packed := message.data(_RTF)):
@@ -141,9 +139,3 @@ def _person(name: str, address: str) -> str:
     if "@" not in address or name == address:
         return name or address
     return f"{name} <{address}>" if name else address
-
-
-def _decoded(data: bytes, code_page: int | None) -> str:
-    with suppress(LookupError, ValueError):
-        return codecs.decode(data, f"cp{code_page}")
-    return decode_text(data, "the message")

@@ -1,5 +1,6 @@
-"""The pictures and embedded objects of a document or a presentation."""
+"""Finishing a text or a presentation, with what its pictures and embedded objects add."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -9,6 +10,7 @@ from retinue.rag.extractors.ocr import SCRAP_CHARACTERS, Scanner, embedded_image
 
 # A smaller picture is a logo or an icon.
 _MIN_SQUARE_CM = 40
+_PAGE_NUMBER = re.compile(r"\W*(?:page\W*)?\d*\W*(?:of\W*)?\d*\W*", re.IGNORECASE)
 
 
 class Pictures:
@@ -43,6 +45,27 @@ class Pictures:
         if self.unread_objects:
             warnings.append(f"embedded objects were not read: {self.unread_objects}")
         return texts, warnings
+
+
+def text_document(
+    name: str,
+    body: str,
+    margins: Callable[[str], list[str]],
+    pictures: Pictures,
+    warnings: Sequence[str] = (),
+) -> Document:
+    """A word processor's text, between the `margins` of the kinds `header` and `footer`.
+
+    Those are asked for last, so that a picture in a letterhead is not taken for a scan.
+    """
+
+    def distinct(kind: str) -> list[str]:
+        texts = dict.fromkeys(margins(kind))
+        return [text for text in texts if len(text) > 40 or not _PAGE_NUMBER.fullmatch(text)]
+
+    scanned, unread = pictures.read(len(body))
+    parts = filter(None, [*distinct("header"), body, *scanned.values(), *distinct("footer")])
+    return Document(name, "\n\n".join(parts), verbatim=False, warnings=(*warnings, *unread))
 
 
 def presentation(

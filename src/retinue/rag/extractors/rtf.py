@@ -10,13 +10,15 @@ from itertools import pairwise
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement
 
+from msgspec import structs
+
 from retinue._support.decoding import decode_text
 from retinue._support.equations import from_omml
-from retinue._support.markdown import Spanning, table, unmerged
+from retinue._support.markdown import Spanning, SpanningRows, merged_table
 from retinue._support.marks import PLAIN, Look, check_box, comment, marked
 from retinue.rag.documents import Document
-from retinue.rag.extractors.layout import Block, in_margins, joined, paragraph
-from retinue.rag.extractors.pictures import Pictures
+from retinue.rag.extractors.layout import Block, joined, paragraph, with_surrogates_joined
+from retinue.rag.extractors.pictures import Pictures, text_document
 from retinue.rag.extractors.symbols import as_drawn, symbol_of_field
 
 _TOKEN = re.compile(
@@ -79,11 +81,8 @@ def read_rtf(data: bytes, name: str) -> Document:
     reader = _Reader()
     reader.read(data)
     body = reader.body.text()
-    scanned, warnings = reader.pictures.read(len(body))
-    text = in_margins(reader.margins["header"], [body, *scanned.values()], reader.margins["footer"])
-    # \u gives a character beyond U+FFFF as its two surrogates.
-    text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
-    return Document(name, text, verbatim=False, warnings=(*reader.warnings, *warnings))
+    document = text_document(name, body, reader.margin, reader.pictures, reader.warnings)
+    return structs.replace(document, text=with_surrogates_joined(document.text))
 
 
 class _Story:
@@ -94,7 +93,7 @@ class _Story:
         self.runs: list[tuple[str, Look]] = []
         self.asides: list[Block] = []
         self.label = ""
-        # Each cell's right edge, and whether it continues the cell above it or to its left.
+        # Each cell's right edge, and whether it joins the cell `above` it or to its `left`.
         self.edges: list[tuple[int, str]] = []
         self.merge = ""
         self._blocks: list[Block] = []
@@ -126,7 +125,7 @@ class _Story:
         if self._cells:
             self.end_row()
         if self._rows:
-            self._blocks.append(Block(table(unmerged(_spanning(self._rows)))))
+            self._blocks.append(Block(merged_table(_spanning(self._rows))))
         self._blocks += self._cell
         self._rows, self._cell = [], []
 
@@ -138,27 +137,14 @@ class _Story:
 def _spanning(rows: list[list[tuple[str, int, str]]]) -> list[list[Spanning]]:
     """A cell spans as many columns as it covers of the row that has most cells."""
     edges = sorted(right for _, right, _ in max(rows, key=len))
-    centres = (
-        [(left + right) / 2 for left, right in pairwise([edges[0] - 2, *edges])] if edges else []
-    )
-    grid: list[list[Spanning]] = []
-    above: dict[int, tuple[list[Spanning], int]] = {}
+    centres = [(left + right) / 2 for left, right in pairwise([min(edges, default=0) - 2, *edges])]
+    grid = SpanningRows()
     for row in rows:
-        cells: list[Spanning] = []
-        grid.append(cells)
-        earlier, above, column = above, {}, 0
+        grid.start_row()
         for text, right, merge in row:
-            width = max(bisect_right(centres, right) - column, 1) if len(row) < len(edges) else 1
-            if merge == "clvmrg" and column in earlier:
-                first, at = above[column] = earlier[column]
-                first[at] = first[at]._replace(rows=first[at].rows + 1)
-            elif merge == "clmrg" and cells:
-                cells[-1] = cells[-1]._replace(columns=cells[-1].columns + width)
-            else:
-                above[column] = cells, len(cells)
-                cells.append(Spanning(text, 1, width))
-            column += width
-    return grid
+            covered = bisect_right(centres, right) - grid.column
+            grid.add(text, max(covered, 1) if len(row) < len(edges) else 1, joins=merge)
+    return grid.rows
 
 
 @dataclass
@@ -183,7 +169,7 @@ class _State:
 class _Reader:
     def __init__(self) -> None:
         self.body = _Story()
-        self.margins: dict[str, list[str]] = {"header": [], "footer": []}
+        self._margins: dict[str, list[str]] = {"header": [], "footer": []}
         self.pictures = Pictures()
         self.warnings: list[str] = []
         self._state = _State(self.body)
@@ -195,6 +181,10 @@ class _Reader:
         self._to_skip = 0
         self._notes = 0
         self._author = ""
+
+    def margin(self, kind: str) -> list[str]:
+        """The text of each `header` or `footer`."""
+        return self._margins[kind]
 
     def read(self, data: bytes) -> None:
         is_first = is_optional = False
@@ -283,7 +273,7 @@ class _Reader:
     def _add_story(self, kind: str, text: str, outer: _State) -> None:
         story = outer.story
         if kind in _MARGINS:
-            self.margins[_MARGINS[kind]].append(text)
+            self._margins[_MARGINS[kind]].append(text)
         elif kind == "footnote":
             self._notes += 1
             story.runs.append((f"[^{self._notes}]", PLAIN))
@@ -321,7 +311,7 @@ class _Reader:
         elif word == "trowd":
             story.edges = []
         elif word in ("clvmrg", "clmrg"):
-            story.merge = story.merge if story.merge == "clvmrg" else word
+            story.merge = "above" if word == "clvmrg" else story.merge or "left"
         elif word == "cellx":
             story.edges.append((number or 0, story.merge))
             story.merge = ""

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from retinue._support.archives import open_archive
 from retinue._support.decoding import UnreadableFile
 from retinue._support.equations import from_omml, local_name
-from retinue._support.markdown import Spanning, table, unmerged
+from retinue._support.markdown import Spanning, merged_table
 from retinue._support.marks import PLAIN, Look, comment, marked, numeral
 from retinue._support.parts import RELATIONSHIP, Part, integer
 from retinue.rag.documents import Document
@@ -59,7 +59,7 @@ class _Reader:
             elif local_name(shape) == "sp":
                 yield _text(shape)
             elif (grid := shape.find(".//{*}tbl")) is not None:
-                yield table(unmerged([_cells(row) for row in grid.iterchildren("{*}tr")]))
+                yield merged_table([_cells(row) for row in grid.iterchildren("{*}tr")])
             else:
                 yield from drawing_texts(shape, part, self.pictures)
                 yield from (found.get("descr", "") for found in shape.iterfind("*/{*}cNvPr"))

@@ -9,7 +9,7 @@ import re
 import zipfile
 from contextlib import suppress
 
-from retinue._support.formats import READERS
+from retinue._support.formats import COMPOUND_FILE, READERS
 
 _SIGNATURES = {
     b"%PDF-": ".pdf",
@@ -26,7 +26,6 @@ _MEMBERS = {
     "META-INF/container.xml": ".epub",
 }
 _OPENDOCUMENT = {b"text": ".odt", b"presentation": ".odp", b"spreadsheet": ".ods"}
-_COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
 # The streams of a compound file. Each kind may embed those after it.
 _STREAMS = {
     "__properties_version1.0": ".msg",
@@ -51,7 +50,7 @@ def kind_by_content(data: bytes, given: str) -> str:
                     return kind
         found = re.search(rb"mimetypeapplication/vnd\.oasis\.opendocument\.([a-z]+)", data[:200])
         return _OPENDOCUMENT.get(found[1], given) if found else given
-    if data.startswith(_COMPOUND_FILE) and given not in (".xls", ".doc", ".ppt", ".pps", ".msg"):
+    if data.startswith(COMPOUND_FILE) and given not in (".xls", ".doc", ".ppt", ".pps", ".msg"):
         kinds = (kind for name, kind in _STREAMS.items() if name.encode("utf-16-le") in data)
         return next(kinds, given)
     if given in (".doc", ".rtf") or given not in READERS:

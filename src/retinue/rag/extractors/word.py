@@ -12,13 +12,13 @@ from typing import Any
 from retinue._support.archives import open_archive
 from retinue._support.decoding import UnreadableFile
 from retinue._support.equations import from_omml, local_name
-from retinue._support.markdown import Spanning, on_one_line, table, unmerged
-from retinue._support.marks import PLAIN, Look, check_box, comment, marked, numeral
+from retinue._support.markdown import SpanningRows, merged_table
+from retinue._support.marks import PLAIN, RISES, Look, check_box, comment, marked, numeral
 from retinue._support.parts import RELATIONSHIP, Part, integer
 from retinue.rag.documents import Document
 from retinue.rag.extractors.drawings import chosen, drawing_texts
-from retinue.rag.extractors.layout import Block, in_margins, joined, paragraph
-from retinue.rag.extractors.pictures import Pictures
+from retinue.rag.extractors.layout import Block, joined, paragraph
+from retinue.rag.extractors.pictures import Pictures, text_document
 from retinue.rag.extractors.registry import extract_bytes
 from retinue.rag.extractors.symbols import as_drawn, symbol_of_field
 from retinue.rag.extractors.word_styles import (
@@ -34,7 +34,6 @@ from retinue.rag.extractors.word_styles import (
 _CHARACTERS = {"tab": " ", "ptab": " ", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 _NOT_SHOWN = {"del", "moveFrom", "rt", "pPr", "sdtPr", "tblPr", "trPr", "tcPr", "sectPr"}
 _LONGEST_CODE = 200
-_RISES = {"superscript": 1, "subscript": -1}
 
 
 def read_word(data: bytes, name: str) -> Document:
@@ -47,11 +46,7 @@ def read_word(data: bytes, name: str) -> Document:
         body = joined(reader.blocks(root))
         if reader.is_in_code():
             reader.warnings.append("a field is never closed, and the text after it was left out")
-        scanned, warnings = reader.pictures.read(len(body))
-        text = in_margins(
-            reader.margin("header"), [body, *scanned.values()], reader.margin("footer")
-        )
-    return Document(name, text, verbatim=False, warnings=(*reader.warnings, *warnings))
+        return text_document(name, body, reader.margin, reader.pictures, reader.warnings)
 
 
 @dataclass
@@ -150,7 +145,7 @@ class _Reader:
                 self._field_mark(mark)
             return
         is_struck = is_on(properties.get("strike")) or is_on(properties.get("dstrike"))
-        look = Look(is_struck, _RISES.get(properties.get("vertAlign", ""), 0))
+        look = Look(is_struck, RISES.get(properties.get("vertAlign", ""), 0))
         for child in run:
             name = local_name(child)
             if name == "fldChar":
@@ -228,28 +223,19 @@ class _Reader:
 
     def _table(self, element: Any) -> Block:
         was_in_cell, self._is_in_cell = self._is_in_cell, True
-        rows: list[list[Spanning]] = []
-        # For each column, where the cell is listed that a vertical merge would continue.
-        above: dict[int, tuple[list[Spanning], int]] = {}
+        grid = SpanningRows()
         for row in _children(element, "tr"):
             if value_of(row, "trPr/del"):
                 continue
-            column = min(integer(value_of(row, "trPr/gridBefore")), 63)
-            rows.append(cells := [Spanning("")] * column)
-            earlier, above = above, {}
+            grid.start_row(min(integer(value_of(row, "trPr/gridBefore")), 63))
             for cell in _children(row, "tc"):
                 properties = cell.find(f"{W}tcPr")
                 width = integer(value_of(properties, "gridSpan"), 1)
                 text = " ".join(joined(self.blocks(cell)).split())
-                if value_of(properties, "vMerge") not in (None, "restart") and column in earlier:
-                    first, at = above[column] = earlier[column]
-                    first[at] = first[at]._replace(rows=first[at].rows + 1)
-                else:
-                    above[column] = cells, len(cells)
-                    cells.append(Spanning(text, 1, width))
-                column += width
+                is_covered = value_of(properties, "vMerge") not in (None, "restart")
+                grid.add(text, width, joins="above" if is_covered else "")
         self._is_in_cell = was_in_cell
-        return Block(on_one_line(rows) if was_in_cell else table(unmerged(rows)))
+        return Block(merged_table(grid.rows, is_nested=was_in_cell))
 
     def _inserted_file(self, element: Any) -> Block:
         """Programs that generate documents put HTML or RTF in them, for Word to convert."""

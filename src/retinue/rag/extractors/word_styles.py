@@ -127,7 +127,7 @@ class Numbering:
 
     def label(self, properties: dict[str, str]) -> tuple[str, int]:
         """The next number of a paragraph, or `-` for a bullet, and its depth."""
-        if (id := properties.get("numId")) is None or id not in self._instances:
+        if (id := properties["numId"]) not in self._instances:
             return "", 0
         if id not in self._lists:
             self._lists[id] = self._list(self._instances[id])

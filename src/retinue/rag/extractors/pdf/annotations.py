@@ -54,15 +54,14 @@ class Annotations:
 
     def _value(self, field: Any) -> str:
         kind = raw.FPDFAnnot_GetFormFieldType(self._form, field) if self._form else -1
-        if kind < 0:
-            # Joining files often keeps their fields, and loses the form that lists them.
-            state = _entry(field, b"AS")
-            return check_box(state != "Off") if state else _entry(field, b"V")
+        # Joining files often keeps their fields, and loses the form that lists them.
+        is_unlisted = kind < 0
+        if (is_unlisted or kind in _BOXES) and (state := _entry(field, b"AS")):
+            return check_box(state != "Off")
+        if is_unlisted:
+            return _entry(field, b"V")
         if kind in _BOXES:
-            state = _entry(field, b"AS")
-            return check_box(
-                state != "Off" if state else raw.FPDFAnnot_IsChecked(self._form, field)
-            )
+            return check_box(raw.FPDFAnnot_IsChecked(self._form, field))
         if kind in _LISTS:
             options = range(raw.FPDFAnnot_GetOptionCount(self._form, field))
             chosen = [at for at in options if raw.FPDFAnnot_IsOptionSelected(self._form, field, at)]

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from retinue._support.marks import PLAIN, Look, marked
+from retinue.rag.extractors.layout import with_surrogates_joined
 from retinue.rag.extractors.pdf.direction import RIGHT_TO_LEFT, as_read, is_right_to_left
 from retinue.rag.extractors.pdf.words import LINE_HYPHEN, Word
 
@@ -114,4 +115,4 @@ def _cell(words: list[Word]) -> Cell:
 def spelled(text: str) -> str:
     """With words that a line's end had broken joined again, and surrogate pairs too."""
     text = _BROKEN_WORD.sub(lambda after: "" if after[1].islower() else "-", text).replace("\0", "")
-    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    return with_surrogates_joined(text)
