@@ -18,6 +18,7 @@ from retinue import (
     State,
     ToolError,
     Verdict,
+    WaitFor,
     action,
     role,
 )
@@ -100,6 +101,21 @@ async def test_unknown_outcomes_and_untrusted_content_are_remembered(bridge):
     assert (await bridge.execute_action(wire, "mail")).ok
     await bridge.execute_action(wire, "read")
     assert "untrusted" in (await bridge.execute_action(wire, "mail")).error
+
+
+async def test_an_action_whose_result_comes_later_is_pending_until_it_is_resolved(bridge):
+    class Courier:
+        @action(effect="write")
+        def deliver(self) -> str:
+            """Deliver the parcel."""
+            raise WaitFor("delivered")
+
+    courier = Courier()
+    result = await bridge.execute_action(courier, "deliver")
+    assert (result.ok, result.pending.kind) == (False, "signal")
+    assert "Do not repeat it" in result.text
+    resolved = await bridge.resolve(courier, result.pending.id, by="sam", result="Signed for")
+    assert (resolved.value, await bridge.pending(courier)) == ("Signed for", [])
 
 
 async def test_the_bridge_keeps_no_object_alive(bridge):

@@ -39,6 +39,8 @@ _WAITING = {
         "The outcome of {tool} is unknown: it may or may not have taken effect. "
         "Do not repeat it. {reason}"
     ),
+    "signal": "{tool} has been called, and its result will come later. Do not repeat it. {reason}",
+    "client": "{tool} waits for the client to give its result. {reason}",
 }
 
 # The reference is weak because a connection that an action opens keeps a copy of this context, and
