@@ -67,6 +67,11 @@ def test_a_failed_mesa_step_changes_nothing_unless_told_to_skip():
     assert [bool(move.error) for move in moves] == [False, True, False] and len(world.agents) == 2
 
 
+def test_a_misspelt_on_error_is_not_taken_for_skip():
+    with pytest.raises(ConfigurationError, match="'raise' or 'skip', not 'Raise'"):
+        Minds(ScriptedModel()).step_sync(pack(1).agents, "Act.", on_error="Raise")
+
+
 class Scout(Wolf):
     @action(effect="read")
     def count(self) -> str:

@@ -96,6 +96,8 @@ class Minds:
         An agent that only reads is asked again first, with the results. A failed model call raises
         before anyone has acted. With `skip`, that agent sits out.
         """
+        if on_error not in ("raise", "skip"):
+            raise ConfigurationError(f"`on_error` is 'raise' or 'skip', not {on_error!r}.")
         slots = asyncio.Semaphore(self._concurrency)
 
         async def think(mind: _Mind) -> None:
