@@ -6,7 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -15,11 +15,12 @@ from msgspec import structs
 
 from retinue._support.private import kept_files
 from retinue._support.runtime import in_thread
-from retinue.quality.sandbox.holder import HOLD, Holder
+from retinue.quality.sandbox.holder import HOLD, start_session
 from retinue.quality.sandbox.process import Completed, Limit, run_process
 from retinue.quality.sandbox.protocol import (
     DEFAULT_LIMITS,
     ENVIRONMENT,
+    BaseSandbox,
     Command,
     SandboxLimits,
     SandboxUnavailable,
@@ -57,7 +58,7 @@ socket.send_fds(socket.socket(fileno=0), [b"."], [listener.fileno()])
 _PYTHON = os.path.normpath(sys.executable)
 
 
-class Bubblewrap:
+class Bubblewrap(BaseSandbox):
     """Shows a command the system's programs, this Python and Node.js, and nothing else.
 
     Args:
@@ -68,18 +69,6 @@ class Bubblewrap:
     def __init__(self, *, readable: Sequence[str | os.PathLike[str]] = ()) -> None:
         self._readable = [os.path.abspath(path) for path in readable]
 
-    async def run(
-        self,
-        command: Sequence[str],
-        *,
-        stdin: bytes = b"",
-        folder: Path | None = None,
-        writable: bool = False,
-        limits: SandboxLimits = DEFAULT_LIMITS,
-    ) -> Completed:
-        """Run a command, in `folder` if one is given."""
-        return await self._run(Command(command, stdin, writable, limits=limits), folder)
-
     async def open(self, folder: Path | None, limits: SandboxLimits = DEFAULT_LIMITS) -> Session:
         """Start a session."""
         shared = ["--unshare-user", "--unshare-net", "--die-with-parent", "--dev-bind", "/", "/"]
@@ -89,8 +78,15 @@ class Bubblewrap:
         if nsenter is None:
             raise SandboxUnavailable("Nothing ran: nsenter, of util-linux, is not installed.")
         failure = "Nothing ran: bubblewrap cannot make a sandbox here. {reason}"
-        holder = await Holder.start([program, *shared, *HOLD], failure)
-        return _Session(partial(self._run, folder=folder), holder, nsenter)
+
+        async def run_joined(command: Command, pid: int) -> Completed:
+            joining = [nsenter, f"--target={pid}", *_JOINED]
+            if not command.hosts:
+                return await self._run(command, folder, joining)
+            async with proxied(await in_thread(_listen, joining), command.hosts) as variables:
+                return await self._run(command, folder, joining, variables)
+
+        return await start_session([program, *shared, *HOLD], failure, run_joined)
 
     async def _run(
         self,
@@ -122,15 +118,12 @@ class Bubblewrap:
         writable, tmpfs = command.writable, ["--size", str(command.limits.file), "--tmpfs"]
         words = ["--proc", "/proc", "--dev", "/dev", *tmpfs, "/dev/shm"]
         words += [*(["--bind", _SHARED_TMP] if has_session else tmpfs), "/tmp"]
-        for public in _CERTIFICATES if command.hosts else ():
-            words += ["--ro-bind-try", public, public]
-        for system in _SYSTEM:
-            words += ["--ro-bind-try", system, system]
+        words += _showing(_CERTIFICATES if command.hosts else ())
+        words += _showing(_SYSTEM)
         for private in filter(os.path.isdir, _PRIVATE):
             words += ["--size", "4096", "--tmpfs", private]
         shown = [path for path in (*_runtimes(), *self._readable) if path not in _SHOWN_ALREADY]
-        for readable in dict.fromkeys(shown):
-            words += ["--ro-bind-try", readable, readable]
+        words += _showing(dict.fromkeys(shown))
         for kept in kept_files():
             if _is_under(kept, [*_SYSTEM, *shown]) and not _is_under(kept, _PRIVATE):
                 words += ["--ro-bind", os.devnull, kept]
@@ -145,36 +138,15 @@ class Bubblewrap:
         return [*words, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", start, "--"]
 
 
-class _Session:
-    def __init__(
-        self, run: Callable[..., Awaitable[Completed]], holder: Holder, nsenter: str
-    ) -> None:
-        self._run = run
-        self._holder = holder
-        self._joining = [nsenter, f"--target={holder.pid}", *_JOINED]
-
-    async def run(self, command: Command) -> Completed:
-        self._holder.check()
-        if not command.hosts:
-            return await self._run(command, joining=self._joining)
-        async with proxied(await in_thread(self._listen), command.hosts) as variables:
-            return await self._run(command, joining=self._joining, variables=variables)
-
-    def _listen(self) -> socket.socket:
-        """A socket stays in the network in which it was made, whichever process then holds it."""
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            helper = [*self._joining, _PYTHON, "-I", "-S", "-c", _SEND_LISTENER]
-            made = subprocess.run(helper, stdin=theirs.fileno(), capture_output=True, text=True)
-            if made.returncode:
-                raise SandboxUnavailable(f"Nothing ran: it has no network. {made.stderr.strip()}")
-            return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
-
-    async def refresh(self) -> None:
-        """The folder is mounted, and so always up to date."""
-
-    async def close(self) -> None:
-        await self._holder.close()
+def _listen(joining: Sequence[str]) -> socket.socket:
+    """A socket stays in the network in which it was made, whichever process then holds it."""
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        helper = [*joining, _PYTHON, "-I", "-S", "-c", _SEND_LISTENER]
+        made = subprocess.run(helper, stdin=theirs.fileno(), capture_output=True, text=True)
+        if made.returncode:
+            raise SandboxUnavailable(f"Nothing ran: it has no network. {made.stderr.strip()}")
+        return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
 
 
 async def _program() -> str:
@@ -185,17 +157,19 @@ async def _program() -> str:
     return program
 
 
+def _showing(paths: Iterable[str]) -> list[str]:
+    """Mounts, read-only, those of these paths that exist."""
+    return [word for path in paths for word in ("--ro-bind-try", path, path)]
+
+
 def _hiding(path: str, shown: Sequence[str]) -> list[str]:
     """Covers a path, but for what must be shown in it, such as a Python under `.pyenv`."""
     if path in shown:
         return ["--ro-bind", path, path]
     if not os.path.isdir(path):
         return ["--ro-bind", os.devnull, path]
-    words = ["--tmpfs", path]
-    for inner in shown:
-        if _is_under(inner, [path]):
-            words += ["--ro-bind-try", inner, inner]
-    return [*words, "--remount-ro", path]
+    inside = [inner for inner in shown if _is_under(inner, [path])]
+    return ["--tmpfs", path, *_showing(inside), "--remount-ro", path]
 
 
 def _is_under(path: str, folders: Sequence[str]) -> bool:

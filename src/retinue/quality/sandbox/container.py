@@ -4,17 +4,16 @@ import csv
 import io
 import os
 import shutil
-from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
 from pathlib import Path
 
 from msgspec import structs
 
-from retinue.quality.sandbox.holder import HOLD, Holder
+from retinue.quality.sandbox.holder import HOLD, start_session
 from retinue.quality.sandbox.process import Completed, run_process
 from retinue.quality.sandbox.protocol import (
     DEFAULT_LIMITS,
     ENVIRONMENT,
+    BaseSandbox,
     Command,
     SandboxLimits,
     SandboxUnavailable,
@@ -29,7 +28,7 @@ _ENGINE_FAILED = 125
 _REMOVAL_SECONDS = 30
 
 
-class Container:
+class Container(BaseSandbox):
     """Runs each command in a new container. Images are never pulled.
 
     Args:
@@ -41,27 +40,15 @@ class Container:
         self._image = image
         self._engine = engine
 
-    async def run(
-        self,
-        command: Sequence[str],
-        *,
-        stdin: bytes = b"",
-        folder: Path | None = None,
-        writable: bool = False,
-        limits: SandboxLimits = DEFAULT_LIMITS,
-    ) -> Completed:
-        """Run a command, in `folder` if one is given."""
-        return await self._run(Command(command, stdin, writable, limits=limits), folder)
-
     async def open(self, folder: Path | None, limits: SandboxLimits = DEFAULT_LIMITS) -> Session:
         """Start a session. Its network and `/tmp` belong to one more container."""
         engine, image, name = self._find_engine(), self._image or PYTHON_IMAGE, _new_name()
         options = [*_isolation(engine, limits), "--network=none", "--volume=/tmp"]
-        holder = await Holder.start(
+        return await start_session(
             [engine, "run", f"--name={name}", *options, image, *HOLD],
             _not_started("{reason}", image),
+            lambda command, _: self._run(command, folder, holder=name),
         )
-        return _Session(partial(self._run, folder=folder, holder=name), holder)
 
     def _find_engine(self) -> str:
         engine = shutil.which(self._engine) if self._engine else find_engine()
@@ -92,22 +79,6 @@ class Container:
         if completed.status == _ENGINE_FAILED:
             raise SandboxUnavailable(_not_started(completed.errors.strip(), image))
         return structs.replace(completed, disarmed=tuple(survey.disarmed if survey else ()))
-
-
-class _Session:
-    def __init__(self, run: Callable[[Command], Awaitable[Completed]], holder: Holder) -> None:
-        self._run = run
-        self._holder = holder
-
-    async def run(self, command: Command) -> Completed:
-        self._holder.check()
-        return await self._run(command)
-
-    async def refresh(self) -> None:
-        """The folder is mounted, and so always up to date."""
-
-    async def close(self) -> None:
-        await self._holder.close()
 
 
 def _new_name() -> str:

@@ -113,9 +113,8 @@ class RemoteFolder:
                 if member.name not in wanted or member.issparse() or member.size > limit:
                     raise ToolError(f"{member.name} was not asked for, or is too large.")
                 if member.issym():
-                    self._tree.write(
-                        member.name, NewFile(os.fsencode(member.linkname), is_link=True)
-                    )
+                    link = NewFile(os.fsencode(member.linkname), is_link=True)
+                    self._tree.write(member.name, link)
                 elif member.isfile() and (file := archive.extractfile(member)):
                     self._tree.write(member.name, NewFile(file.read(), bool(member.mode & 0o100)))
 

@@ -19,6 +19,7 @@ from retinue.quality.sandbox.process import Completed, Output, pieces
 from retinue.quality.sandbox.protocol import (
     DEFAULT_LIMITS,
     ENVIRONMENT,
+    BaseSandbox,
     Command,
     SandboxLimits,
     SandboxUnavailable,
@@ -36,7 +37,7 @@ _NOTING = 'echo $$ > {note} && exec "$@"'
 _KILL = "kill -KILL -- -$(cat {note}) 2> /dev/null; rm -f {note}"
 
 
-class E2B:
+class E2B(BaseSandbox):
     """Runs commands in a virtual machine at E2B, to which the folder's readable files are copied.
 
     Args:
@@ -55,22 +56,6 @@ class E2B:
         self._idle_seconds = idle_seconds
         self._options = options
 
-    async def run(
-        self,
-        command: Sequence[str],
-        *,
-        stdin: bytes = b"",
-        folder: Path | None = None,
-        writable: bool = False,
-        limits: SandboxLimits = DEFAULT_LIMITS,
-    ) -> Completed:
-        """Run a command in a machine of its own."""
-        session = await self.open(folder, limits)
-        try:
-            return await session.run(Command(command, stdin, writable, limits=limits))
-        finally:
-            await session.close()
-
     async def open(self, folder: Path | None, limits: SandboxLimits = DEFAULT_LIMITS) -> Session:
         """Start a machine that can neither reach the internet nor be reached from it."""
         try:
@@ -83,6 +68,13 @@ class E2B:
         except Exception as error:
             raise SandboxUnavailable(f"Nothing ran: E2B started no machine. {error}") from error
         return _Session(machine, folder, self._idle_seconds)
+
+    async def _run(self, command: Command, folder: Path | None) -> Completed:
+        session = await self.open(folder, command.limits)
+        try:
+            return await session.run(command)
+        finally:
+            await session.close()
 
 
 class _Session:
@@ -149,14 +141,11 @@ class _Session:
     async def _execute(self, command: Command) -> Completed:
         from e2b import CommandExitException
 
-        output, note = (
-            Output(command.output, command.listener),
-            f"/tmp/.group-{os.urandom(6).hex()}",
-        )
-        words = [
-            "python3" if command.words[0] == "python" else command.words[0],
-            *command.words[1:],
-        ]
+        output = Output(command.output, command.listener)
+        note = f"/tmp/.group-{os.urandom(6).hex()}"
+        words = list(command.words)
+        if words[0] == "python":
+            words[0] = "python3"
         line = _START.format(
             memory=command.limits.memory // 1024,
             file=command.limits.file // 1024,

@@ -5,51 +5,57 @@ and joins the holder for what the commands share.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
-from retinue.quality.sandbox.protocol import SandboxUnavailable
+from retinue.quality.sandbox.process import Completed
+from retinue.quality.sandbox.protocol import Command, SandboxUnavailable, Session
 
 # It ends when its input does, which is also when this process is killed.
 HOLD = ("sh", "-c", "echo $$ && exec cat")
 _START_SECONDS = 120
 _END_SECONDS = 10
 
+RunJoined = Callable[[Command, int], Awaitable[Completed]]
+"""Runs a command that joins a holder, given the process id that the holder sees as its own."""
 
-class Holder:
-    """`pid` is its id as it sees that itself."""
 
-    def __init__(self, process: asyncio.subprocess.Process, pid: int) -> None:
-        self._process = process
-        self.pid = pid
+class _HeldSession(NamedTuple):
+    holder: asyncio.subprocess.Process
+    pid: int
+    run_joined: RunJoined
 
-    @classmethod
-    async def start(cls, command: Sequence[str], failure: str) -> "Holder":
-        """Run a command that ends in `HOLD`. `failure` has a `{reason}`."""
-        pipe = asyncio.subprocess.PIPE
-        process = await asyncio.create_subprocess_exec(
-            *command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
-        )
-        assert process.stdout is not None
-        line = b""
-        try:
-            with suppress(TimeoutError):
-                line = await asyncio.wait_for(process.stdout.readline(), _START_SECONDS)
-        finally:
-            errors = b"" if line.strip().isdigit() else await _end(process)
-        if not line.strip().isdigit():
-            reason = errors.decode(errors="replace").strip()
-            raise SandboxUnavailable(failure.replace("{reason}", reason))
-        return cls(process, int(line))
-
-    def check(self) -> None:
-        """Raise if it has ended, since its id may be another process's by now."""
-        if self._process.returncode is not None:
+    async def run(self, command: Command) -> Completed:
+        # Once the holder has ended, its id may be another process's.
+        if self.holder.returncode is not None:
             raise SandboxUnavailable("Nothing ran: the sandbox's session has ended.")
+        return await self.run_joined(command, self.pid)
+
+    async def refresh(self) -> None:
+        """The folder is mounted, and so always up to date."""
 
     async def close(self) -> None:
-        """End it."""
-        await _end(self._process)
+        await _end(self.holder)
+
+
+async def start_session(words: Sequence[str], failure: str, run_joined: RunJoined) -> Session:
+    """Start a holder, whose `words` end in `HOLD`. `failure` has a `{reason}`."""
+    pipe = asyncio.subprocess.PIPE
+    holder = await asyncio.create_subprocess_exec(
+        *words, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+    )
+    assert holder.stdout is not None
+    line = b""
+    try:
+        with suppress(TimeoutError):
+            line = await asyncio.wait_for(holder.stdout.readline(), _START_SECONDS)
+    finally:
+        errors = b"" if line.strip().isdigit() else await _end(holder)
+    if not line.strip().isdigit():
+        reason = errors.decode(errors="replace").strip()
+        raise SandboxUnavailable(failure.replace("{reason}", reason))
+    return _HeldSession(holder, int(line), run_joined)
 
 
 async def _end(process: asyncio.subprocess.Process) -> bytes:

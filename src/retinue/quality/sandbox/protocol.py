@@ -1,5 +1,6 @@
 """What every sandbox offers."""
 
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, Sequence
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -121,3 +122,22 @@ class SessionSandbox(Sandbox, Protocol):
     async def open(self, folder: Path | None, limits: SandboxLimits = DEFAULT_LIMITS) -> Session:
         """Start a session."""
         ...
+
+
+class BaseSandbox(ABC):
+    """The base of Retinue's sandboxes, which run a `Command` with or without a session."""
+
+    async def run(
+        self,
+        command: Sequence[str],
+        *,
+        stdin: bytes = b"",
+        folder: Path | None = None,
+        writable: bool = False,
+        limits: SandboxLimits = DEFAULT_LIMITS,
+    ) -> Completed:
+        """Run a command in a sandbox of its own, in `folder` if one is given."""
+        return await self._run(Command(command, stdin, writable, limits=limits), folder)
+
+    @abstractmethod
+    async def _run(self, command: Command, folder: Path | None) -> Completed: ...

@@ -69,7 +69,7 @@ class Tree:
                     content = self.read(path)
                 except FileNotFoundError:
                     continue
-                known = (stamp, described(content))
+                known = (stamp, _described(content))
                 if keep is not None:
                     keep(known[1].digest, content.data)
             listing[path] = known[1]
@@ -138,8 +138,11 @@ class Tree:
             while (real := real.parent) != self.root:
                 real.rmdir()
 
-    def write(self, path: str, content: NewFile) -> None:
-        """Put a file in place, whole or not at all."""
+    def write(self, path: str, content: NewFile | None) -> None:
+        """Put a file in place, whole or not at all. With no content, remove it."""
+        if content is None:
+            self.remove(path)
+            return
         real = self._inside(path)
         real.parent.mkdir(parents=True, exist_ok=True)
         if real.name == EMPTY_FOLDER:
@@ -175,7 +178,7 @@ def _stamp(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
 
 
-def described(content: NewFile) -> StoredFile:
+def _described(content: NewFile) -> StoredFile:
     """How a list has a file of this content."""
     digest = hashlib.sha256(content.data).hexdigest()
     return StoredFile(digest, len(content.data), content.is_executable, content.is_link)

@@ -106,9 +106,7 @@ class _Copies:
             is_listed = path in now or not lexists(self.tree.root / path)
             is_untouched = is_listed and now.get(path) == change.after
             try:
-                if is_untouched and change.before is None:
-                    self.tree.remove(path)
-                elif is_untouched and change.before is not None:
+                if is_untouched:
                     self.tree.write(path, change.before)
             except (OSError, ToolError):
                 is_untouched = False

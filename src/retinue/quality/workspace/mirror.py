@@ -119,10 +119,7 @@ class Mirror:
     def _apply(self, changes: dict[str, NewFile | None]) -> None:
         for path, content in changes.items():
             try:
-                if content is None:
-                    self._tree.remove(path)
-                else:
-                    self._tree.write(path, content)
+                self._tree.write(path, content)
             except OSError as error:
                 raise ToolError(f"{path} could not be restored: {error.strerror}.") from error
 
