@@ -155,8 +155,14 @@ class Content:
         """For `gen_ai.tool.definitions`. Their schemas are left out, since they are large."""
         return json_text([{"type": "function", "name": tool.name} for tool in request.tools])
 
-    def messages(self, messages: Iterable[Message], **fields: str) -> str:
-        """For `gen_ai.input.messages` and, with a `finish_reason`, `gen_ai.output.messages`."""
+    def exchange(self, asked: Iterable[Message], answer: Message, reason: str) -> Attributes:
+        """The messages that went in, and the one that came out with the reason why it ended."""
+        return {
+            "gen_ai.input.messages": self._messages(asked),
+            "gen_ai.output.messages": self._messages([answer], finish_reason=reason),
+        }
+
+    def _messages(self, messages: Iterable[Message], **fields: str) -> str:
         return json_text([{"role": m.role, "parts": self._parts(m), **fields} for m in messages])
 
     def _parts(self, message: Message) -> list[dict[str, Any]]:

@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
-from msgspec import structs
-
 from retinue import (
     AskAgain,
     Invocation,
@@ -27,7 +25,7 @@ from retinue import (
 from retinue.core.tools import as_output, plain_value
 from retinue.core.turn import Next
 from retinue.quality.checks import Check, Custom, Finding, Injection, Remedy
-from retinue.quality.rewriting import replace_result, rereadable
+from retinue.quality.rereading import rereadable
 
 logger = logging.getLogger("retinue")
 
@@ -66,17 +64,10 @@ class Guardrails:
         self._retries = retries
 
     def attach(self, setup: Setup) -> None:
-        async def screen(turn: Turn, message: Message) -> Message:
-            is_own = turn.opened.is_for(setup) or _takes_handoffs(turn, setup)
-            return await self._screen(turn, message) if is_own else message
-
-        async def review(turn: Turn, message: Message, is_final: bool) -> Message:
-            return await self._review(turn, message, is_final) if turn.runs(setup) else message
-
         if self._input:
-            Middleware(input=[screen]).attach(setup)
+            Middleware(input=[partial(self._screen, setup)]).attach(setup)
         if self._output:
-            Middleware(output=[review]).attach(setup)
+            Middleware(output=[partial(self._review, setup)]).attach(setup)
             setup.holds_back = True
         if self._results:
             Middleware(tool=[partial(_guard_result, self._results)]).attach(setup)
@@ -97,7 +88,9 @@ class Guardrails:
         """Check what one tool returns."""
         return await _guard_result([*self._output, *self._results], call, next)
 
-    async def _screen(self, turn: Turn, message: Message) -> Message:
+    async def _screen(self, setup: Setup, turn: Turn, message: Message) -> Message:
+        if not (turn.opened.is_for(setup) or _takes_handoffs(turn, setup)):
+            return message
         is_users = message.role == "user" and not message.kind
         checks = self._input if is_users else _for_any_text(self._input)
         review = await _review(checks, message.text, turn, "input")
@@ -108,8 +101,8 @@ class Guardrails:
             raise AskAgain(f"Please rephrase your message. {review.reason}", tripped)
         raise tripped
 
-    async def _review(self, turn: Turn, message: Message, is_final: bool) -> Message:
-        if not message.text:
+    async def _review(self, setup: Setup, turn: Turn, message: Message, is_final: bool) -> Message:
+        if not (turn.runs(setup) and message.text):
             return message
         checks = self._output if is_final else _for_any_text(self._output)
         review = await _review(checks, message.text, turn, "output")
@@ -135,9 +128,13 @@ async def _guard_result(
     text = await _vetted(checks, call, output.text)
     if text == output.text:
         return result
-    if isinstance(result, ToolOutput) and text.startswith(_withheld(call)):
-        result = structs.replace(result, attachments=())
-    return replace_result(call, result, text)
+    if not isinstance(result, ToolOutput):
+        return text
+    # The value from which the old text came goes too, and with a withheld result so do its files.
+    attachments = () if text.startswith(_withheld(call)) else result.attachments
+    is_delegation = call.tool.delegates and isinstance(result.value, dict)
+    value = {**result.value, "output": None} if is_delegation else None
+    return ToolOutput(text, attachments, value)
 
 
 async def _vetted(checks: Sequence[Check], call: Invocation, text: str) -> str:

@@ -27,7 +27,7 @@ from retinue.core.tools import as_output, plain_value
 from retinue.core.turn import Next
 from retinue.quality.logs import redact_logs
 from retinue.quality.redactor import DEFAULT_REDACTOR, Redactor, StreamRedactor
-from retinue.quality.rewriting import rereadable
+from retinue.quality.rereading import rereadable
 
 
 class Redaction:

@@ -9,7 +9,7 @@ from typing import Any, Literal, SupportsFloat, TypeAlias
 from msgspec import Struct, field
 
 from retinue import ConfigurationError, Hit, Message, Usage
-from retinue._support.runtime import call_anywhere
+from retinue._support.runtime import call_anywhere, resolved
 from retinue.core.tools import Returnable
 
 logger = logging.getLogger("retinue")
@@ -153,8 +153,8 @@ class Scorer:
     def __init__(self, evaluators: Evaluators) -> None:
         if callable(evaluators) or isinstance(evaluators, str):
             raise ConfigurationError("`evaluators` takes a list, or a dict by name.")
-        pairs = evaluators.items() if isinstance(evaluators, Mapping) else _named(evaluators)
-        self.evaluators = {name: e() if isinstance(e, type) else e for name, e in pairs}
+        named = evaluators if isinstance(evaluators, Mapping) else _named(evaluators)
+        self.evaluators = {name: e() if isinstance(e, type) else e for name, e in named.items()}
         self._wants = {name: _wanted(name, e) for name, e in self.evaluators.items()}
 
     async def score(self, trial: Trial) -> dict[str, Score]:
@@ -174,14 +174,13 @@ class Scorer:
 
     async def _run(self, name: str, evaluator: Evaluator, trial: Trial) -> Any:
         if isinstance(evaluator, BuiltIn):
-            outcome = evaluator(trial)
-            return await outcome if inspect.iscoroutine(outcome) else outcome
+            return await resolved(evaluator(trial))
         wants = self._wants[name]
         given = {want: trial if want == "trial" else getattr(trial, want) for want in wants}
         return await call_anywhere(evaluator, **given)
 
 
-def _named(evaluators: Iterable[Evaluator]) -> list[tuple[str, Evaluator]]:
+def _named(evaluators: Iterable[Evaluator]) -> dict[str, Evaluator]:
     named: dict[str, Evaluator] = {}
     for evaluator in evaluators:
         spelled = getattr(evaluator, "__name__", type(evaluator).__name__).strip("<>")
@@ -191,7 +190,7 @@ def _named(evaluators: Iterable[Evaluator]) -> list[tuple[str, Evaluator]]:
             number += 1
             name = f"{base}_{number}"
         named[name] = evaluator
-    return list(named.items())
+    return named
 
 
 def _wanted(name: str, evaluator: Evaluator) -> list[str]:

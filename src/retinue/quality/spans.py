@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from msgspec import Struct
 from opentelemetry import context, trace
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
@@ -43,7 +44,7 @@ from retinue.quality.conventions import (
     usage_attributes,
 )
 from retinue.quality.meters import Meters
-from retinue.quality.rewriting import rereadable
+from retinue.quality.rereading import rereadable
 from retinue.quality.sampling import is_sampled
 
 _W3C = TraceContextTextMapPropagator()
@@ -108,22 +109,14 @@ class _Current:
         self._span.end()
 
 
-class Spans:
+class Spans(Struct, eq=False):
     """Makes every span. If a parent and its child both trace, the parent's does the work."""
 
-    def __init__(
-        self,
-        tracer: Tracer,
-        meters: Meters,
-        content: Content | None,
-        redact: Callable[[str], str],
-        sample: float,
-    ) -> None:
-        self._tracer = tracer
-        self._content = content
-        self._redact = redact
-        self._sample = sample
-        self._meters = meters
+    tracer: Tracer
+    meters: Meters
+    content: Content | None
+    redact: Callable[[str], str]
+    sample: float
 
     @contextmanager
     def _tracing(self, turn: Turn) -> Iterator[_Traced | None]:
@@ -143,7 +136,7 @@ class Spans:
                     yield traced
             finally:
                 _traced.reset(token)
-                self._meters.record_soon()
+                self.meters.record_soon()
 
     async def turn(self, turn: Turn, next: Next[Turn, Reply[Any]]) -> Reply[Any]:
         """Describes the turn's span. It begins here only if a handoff's target alone is traced."""
@@ -189,14 +182,14 @@ class Spans:
                 yield
             finally:
                 if span.is_recording():
-                    span.set_attributes(conventions.phase_results(phase, self._content))
+                    span.set_attributes(conventions.phase_results(phase, self.content))
 
     def _conversation(self, turn: Turn, traced: _Traced | None) -> str:
         """Redaction can make two ids alike. The journal's random mark tells them apart again."""
         root = turn.root
         if traced is not None and traced.spans is self and traced.turn.root is root:
             return traced.conversation
-        shown = self._redact(root.key.id)
+        shown = self.redact(root.key.id)
         return shown if shown == root.key.id else f"{shown}#{digest(root.nonce)[:12]}"
 
     def _agent_span(
@@ -212,17 +205,16 @@ class Spans:
         if turn.has_model and conventions.first_choice(turn.model) is turn.model:
             attributes.update(model_attributes(turn.model.profile.name))
         name = f"invoke_agent {turn.setup.name}"
-        return self._tracer.start_span(name, parent, attributes=attributes, **more)
+        return self.tracer.start_span(name, parent, attributes=attributes, **more)
 
     def _turn_span(self, turn: Turn, conversation: str) -> Span:
-        if not is_sampled(turn, self._sample):
+        if not is_sampled(turn, self.sample):
             return _unrecorded()
         if turn.parent is not None:
             return self._agent_span(turn, conversation)
         if turn.began is not None:
-            return _remembered(
-                turn, self._agent_span(turn, conversation), turn.ledger.turn_count + 1
-            )
+            number = turn.ledger.turn_count + 1
+            return _remembered(turn, self._agent_span(turn, conversation), number)
         origin = _origin(turn)
         if origin is None and turn.decision is None and turn.setup is not turn.opened:
             # Only a handoff's target has tracing, which therefore starts in the middle of a turn.
@@ -238,11 +230,9 @@ class Spans:
         attributes = usage_attributes(reply.usage)
         if reply.pending:
             attributes["retinue.pending"] = len(reply.pending)
-        if content := self._content:
-            attributes["gen_ai.input.messages"] = content.messages([Message("user", turn.text)])
-            attributes["gen_ai.output.messages"] = content.messages(
-                [Message("assistant", reply.text)], finish_reason=reply.stop_reason
-            )
+        if content := self.content:
+            asked, answer = Message("user", turn.text), Message("assistant", reply.text)
+            attributes |= content.exchange([asked], answer, reply.stop_reason)
         return attributes
 
     def _on_event(self, traced: _Traced, span: Span, event: Event) -> None:
@@ -278,7 +268,7 @@ class Spans:
             except Exception as error:
                 seconds, kind = time.perf_counter() - start, type(error).__name__
                 billed = error.usage if isinstance(error, ModelError) else None
-                self._meters.note(model, agent, seconds, billed, kind)
+                self.meters.note(model, agent, seconds, billed, kind)
                 if billed is not None:
                     span.set_attributes(usage_attributes(billed))
                 raise
@@ -286,7 +276,7 @@ class Spans:
                 model = response.usage.model
                 span.set_attributes(answering := model_attributes(model))
                 span.update_name(f"chat {answering['gen_ai.request.model']}")
-            self._meters.note(model, agent, time.perf_counter() - start, response.usage)
+            self.meters.note(model, agent, time.perf_counter() - start, response.usage)
             if span.is_recording():
                 span.set_attributes(self._response_attributes(call, response))
             return response
@@ -298,13 +288,10 @@ class Spans:
         if response.usage.model not in ("", call.model.profile.name):
             answering = model_attributes(response.usage.model)
             attributes["gen_ai.response.model"] = answering["gen_ai.request.model"]
-        if content := self._content:
+        if content := self.content:
             attributes["gen_ai.tool.definitions"] = content.tools(call.request)
             attributes["gen_ai.system_instructions"] = content.instructions(call.request.system)
-            attributes["gen_ai.input.messages"] = content.messages(call.request.messages)
-            attributes["gen_ai.output.messages"] = content.messages(
-                [response.message], finish_reason=reason
-            )
+            attributes |= content.exchange(call.request.messages, response.message, reason)
         return attributes
 
     async def tool(self, call: Invocation, next: Next[Invocation, Any]) -> Any:
@@ -323,22 +310,20 @@ class Spans:
         name = f"execute_tool {call.tool.name}"
         span = self._child_span(call.turn, name, SpanKind.INTERNAL, attributes)
         with _Current(span, self._describe):
-            if self._content is None or not span.is_recording():
+            if self.content is None or not span.is_recording():
                 return await next(call)
-            arguments = self._content.data(call.record.plain_arguments())
+            arguments = self.content.data(call.record.plain_arguments())
             span.set_attribute("gen_ai.tool.call.arguments", json_text(arguments))
             result = rereadable(await next(call))
-            span.set_attribute(
-                "gen_ai.tool.call.result", self._content.text(as_output(result).text)
-            )
+            span.set_attribute("gen_ai.tool.call.result", self.content.text(as_output(result).text))
             return result
 
     def _child_span(self, turn: Turn, name: str, kind: SpanKind, attributes: Attributes) -> Span:
-        if not is_sampled(turn, self._sample):
+        if not is_sampled(turn, self.sample):
             return _unrecorded()
         parent = self._open_parent(turn) if turn.opened.handoffs or turn.stage else None
         # Given none, the SDK would look the context up three times.
-        return self._tracer.start_span(name, parent or context.get_current(), kind, attributes)
+        return self.tracer.start_span(name, parent or context.get_current(), kind, attributes)
 
     def _open_parent(self, turn: Turn) -> context.Context | None:
         """The span of the speaker's stage, or of a speaker that has taken over.
@@ -364,12 +349,12 @@ class Spans:
             }
             name = f"stage {turn.stage}"
             traced.stage_name = turn.stage
-            traced.stage = self._tracer.start_span(name, speaker, attributes=attributes)
+            traced.stage = self.tracer.start_span(name, speaker, attributes=attributes)
         return trace.set_span_in_context(traced.stage) if traced.stage else speaker
 
     def _describe(self, error: BaseException) -> str | None:
         """An error's message may quote content."""
-        return self._content.text(str(error)) if self._content else None
+        return self.content.text(str(error)) if self.content else None
 
 
 def _timing_first_chunk(sink: Sink, span: Span, start: float) -> Sink:
