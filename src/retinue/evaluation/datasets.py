@@ -1,9 +1,10 @@
 """Data sets, from files and lists."""
 
+import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -47,8 +48,8 @@ class DataSetError(ConfigurationError):
 def load_cases(data: DataSet) -> list[Case]:
     """The cases in a file (JSONL, JSON, YAML, CSV or a workbook) or a list. Each gets an id."""
     rows: Iterable[tuple[str, Any]]
-    if isinstance(data, str | Path) or hasattr(data, "__fspath__"):
-        rows = read_rows(Path(data))  # type: ignore[arg-type]
+    if isinstance(data, str | os.PathLike):
+        rows = read_rows(Path(data))
     else:
         rows = ((f"case {number}", row) for number, row in enumerate(data, 1))
     cases, problems = [], []
@@ -83,8 +84,8 @@ def _as_case(row: Any, place: str) -> Case:
         given,
         fields.get("expected"),
         "" if fields.get("id") is None else str(fields["id"]),
-        _read_tools(fields.get("tools")),
-        _read_relevant(fields.get("relevant")),
+        _read_tools(_structured(fields.get("tools"))),
+        _read_relevant(_structured(fields.get("relevant"))),
         history,
         msgspec.convert(_structured(fields.get("functions")), list[dict[str, Any]] | None),
         {**msgspec.convert(_structured(fields.get("metadata")) or {}, dict), **others},
@@ -118,22 +119,20 @@ def _structured(value: Any) -> Any:
     return value
 
 
-def _listed(value: Any) -> Any:
-    value = _structured(value)
-    return re.findall(r"[^\s,;]+", value) if isinstance(value, str) else value
+def _listed(value: Any) -> Sequence[Any]:
+    """A list as it is, the names in a text, or any other value as a list of one."""
+    if isinstance(value, str):
+        return re.findall(r"[^\s,;]+", value)
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _read_tools(value: Any) -> list[Call] | None:
-    if value is None:
-        return None
-    calls = _listed(value)
-    return [
-        call if isinstance(call, Call) else _read_call(call)
-        for call in (calls if isinstance(calls, list | tuple) else [calls])
-    ]
+    return None if value is None else [_read_call(call) for call in _listed(value)]
 
 
 def _read_call(call: Any) -> Call:
+    if isinstance(call, Call):
+        return call
     if isinstance(call, str):
         return Call(call)
     if isinstance(call, Mapping) and (unknown := call.keys() - {"name", "arguments"}):
@@ -144,10 +143,9 @@ def _read_call(call: Any) -> Call:
 def _read_relevant(value: Any) -> dict[str, float] | None:
     if value is None:
         return None
-    found = _listed(value)
-    if isinstance(found, Mapping):
-        return {str(name): float(grade) for name, grade in found.items()}
-    return {str(name): 1.0 for name in (found if isinstance(found, list | tuple) else [found])}
+    if isinstance(value, Mapping):
+        return {str(name): float(grade) for name, grade in value.items()}
+    return {str(name): 1.0 for name in _listed(value)}
 
 
 def _identity(case: Case) -> str:
@@ -165,9 +163,8 @@ def _with_ids(cases: list[Case]) -> list[Case]:
         if not case.id:
             name = _identity(case)
             repeats[name] += 1
-            case = structs.replace(
-                case, id=name if repeats[name] == 1 else f"{name}-{repeats[name]}"
-            )
+            suffix = "" if repeats[name] == 1 else f"-{repeats[name]}"
+            case = structs.replace(case, id=name + suffix)
         if case.id in places:
             problems.append(f"{case.place}: the id {case.id!r} is also that of {places[case.id]}.")
         places[case.id] = case.place

@@ -31,20 +31,20 @@ from retinue.quality.scoring import Case, Playback, RecordedCall
 MADE_UP_RESULT = "Done."
 
 
-class Attempt:
+class Attempt(CallRecorder):
     """One attempt at a case: what has been called, and what is left of its recording."""
 
     def __init__(self, case: Case) -> None:
+        super().__init__()
         self.case = case
         self.playback = case.playback or Playback()
-        self.recorder = CallRecorder()
         self.not_run: list[str] = []
         self._unused = list(self.playback.calls)
 
-    def record(self, event: Event) -> None:
+    def __call__(self, event: Event) -> None:
         # A child's turn is watched too, since its own redaction changes what its parent sees.
         if not isinstance(event, ChildEvent):
-            self.recorder(event)
+            super().__call__(event)
 
     def stand_in(self, call: Invocation) -> Any:
         """The result of the same call in the recording or, without one, a made-up result."""
@@ -70,7 +70,7 @@ def _played_back(call: Invocation, recorded: RecordedCall) -> ToolOutput:
 
 async def watch_turn(turn: Turn, next: Next[Turn, Reply[Any]]) -> Reply[Any]:
     """Turn middleware that records the current attempt's calls, before any redaction."""
-    with turn.watching(current_attempt.get().record):
+    with turn.watching(current_attempt.get()):
         return await next(turn)
 
 

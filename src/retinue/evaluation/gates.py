@@ -9,9 +9,8 @@ from retinue._support.decoding import FilePath
 from retinue.core.text import shorten
 from retinue.core.tools import Returnable
 from retinue.evaluation.intervals import Interval, mean_interval
-from retinue.evaluation.results import OVERALL, Report
+from retinue.evaluation.results import OVERALL, ROUNDING, Report
 
-_ROUNDING = 1e-9
 _CASES_SHOWN = 5
 
 
@@ -119,7 +118,7 @@ class Gate:
             f"{metric} changed by {change.mean:+.3f} from the baseline "
             f"({self.confidence:.0%} interval {change.low:+.3f} to {change.high:+.3f})."
         )
-        return Condition(name, change.high >= -self.tolerance - _ROUNDING, detail)
+        return Condition(name, change.high >= -self.tolerance - ROUNDING, detail)
 
 
 def _reaches(report: Report, name: str, least: float) -> Condition:
@@ -128,4 +127,4 @@ def _reaches(report: Report, name: str, least: float) -> Condition:
         return Condition(name, False, detail)
     mean = report.mean(name)
     detail = f"{name} is {mean:.4g}, and must be at least {least:g}."
-    return Condition(name, mean >= least - _ROUNDING, detail)
+    return Condition(name, mean >= least - ROUNDING, detail)

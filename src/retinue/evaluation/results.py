@@ -15,6 +15,8 @@ from retinue.quality.scoring import Call, Score
 
 FORMAT = 1
 OVERALL = "score"
+ROUNDING = 1e-9
+"""Means that differ by no more than this are equal."""
 
 
 class Result(Returnable, frozen=True, omit_defaults=True):

@@ -15,6 +15,7 @@ from msgspec import structs
 
 from retinue import Agent, ConfigurationError
 from retinue._support.decoding import FilePath
+from retinue._support.progress import progress_bar
 from retinue._support.runtime import blocking, run_all
 from retinue.core.knowledge import Retriever
 from retinue.core.text import digest, encode_json, shorten
@@ -77,10 +78,10 @@ async def evaluate(
         if resume is not None:
             settings = (adapted.identity, scorer.evaluators, simulated_user, output, allow, stubs)
             stack.enter_context(run.resume_from(Path(resume), _stable_text(settings)))
-        if progress:
-            run.advance = _progress_bar(stack, len(run.results), len(run.jobs))
+        show = stack.enter_context(progress_bar("Evaluating", shown=progress))
+        show(len(run.results), len(run.jobs))
         waiting = iter([index for index in range(len(run.jobs)) if index not in run.results])
-        await run_all(run.work(waiting) for _ in range(min(concurrency, len(run.jobs))))
+        await run_all(run.work(waiting, show) for _ in range(min(concurrency, len(run.jobs))))
     results = [run.results[index] for index in range(len(run.jobs))]
     return Report(adapted.name, results, time.perf_counter() - start)
 
@@ -107,7 +108,6 @@ class _Run:
     ) -> None:
         self.jobs = jobs
         self.results: dict[int, Result] = {}
-        self.advance: Callable[[], None] = lambda: None
         self._target = target
         self._scorer = scorer
         self._timeout = timeout
@@ -139,13 +139,13 @@ class _Run:
         self.results = {index: earlier[k] for index, k in enumerate(self._keys) if k in earlier}
         return file
 
-    async def work(self, waiting: Iterator[int]) -> None:
+    async def work(self, waiting: Iterator[int], show: Callable[[int, int], None]) -> None:
         for index in waiting:
             result = self.results[index] = await self._attempt(*self.jobs[index])
             if self._file is not None and not result.errored:
                 self._file.write(encode_json((self._keys[index], result)) + b"\n")
                 self._file.flush()
-            self.advance()
+            show(len(self.results), len(self.jobs))
             # A model in memory never suspends, and would keep cancellation waiting.
             await asyncio.sleep(0)
 
@@ -185,13 +185,3 @@ class _Run:
 def _stable_text(value: Any) -> str:
     """A `repr` that is the same in every process."""
     return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
-
-
-def _progress_bar(stack: ExitStack, done: int, total: int) -> Callable[[], None]:
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    bar = stack.enter_context(Progress(*columns, console=Console(stderr=True), transient=True))
-    task = bar.add_task("Evaluating", total=total, completed=done)
-    return lambda: bar.advance(task)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 from msgspec import structs
@@ -29,27 +29,9 @@ from retinue.core.models import ToolDeclaration
 from retinue.evaluation.answers import as_text
 from retinue.evaluation.dry_run import Attempt, DryRun, current_attempt, watch_turn
 from retinue.evaluation.judges import SimulatedUser
-from retinue.quality.scoring import Case, Playback, RecordedDecision, Trial
+from retinue.quality.scoring import Case, RecordedDecision, Trial
 
 RETRIEVED = 100
-
-
-class Target(Protocol):
-    """What is evaluated. Saved progress is reused only while its `identity` stays the same."""
-
-    name: str
-    identity: str
-
-    async def attempt(self, case: Case) -> Trial: ...
-
-
-def as_target(target: Any, dry_run: DryRun, user: SimulatedUser | None, output: Any) -> Target:
-    """The `Target` for an agent, a retriever or a function."""
-    if isinstance(target, Agent):
-        return AgentTarget(target, dry_run, user, output)
-    if callable(target) or hasattr(target, "search"):
-        return FunctionTarget(target)
-    raise ConfigurationError(f"Evaluate an agent, a retriever or a function, not {target!r}.")
 
 
 class AgentTarget:
@@ -80,7 +62,7 @@ class AgentTarget:
     async def _run(self, case: Case, attempt: Attempt) -> Trial:
         agent = self._agent if case.functions is None else self._first_reply_only
         conversation = agent.conversation(history=case.history or None)
-        dialogue = _Dialogue(conversation, case, attempt.playback, self._output)
+        dialogue = _Dialogue(conversation, attempt, self._output)
         if self._user is not None:
             await dialogue.with_user(self._user.start(as_text(case.input)), self._user.turns)
         else:
@@ -95,8 +77,8 @@ class AgentTarget:
             case,
             last.text,
             last.output,
-            attempt.recorder.calls,
-            attempt.recorder.results,
+            attempt.calls,
+            attempt.results,
             [hit for reply in dialogue.replies for hit in reply.sources],
             dialogue.transcript,
             Usage.total([reply.usage for reply in dialogue.replies]),
@@ -112,14 +94,13 @@ class AgentTarget:
 class _Dialogue:
     """The turns of one case."""
 
-    def __init__(
-        self, conversation: Conversation, case: Case, playback: Playback, output: Any
-    ) -> None:
+    def __init__(self, conversation: Conversation, attempt: Attempt, output: Any) -> None:
+        playback = attempt.playback
         self._conversation = conversation
         self._output = playback.output_schema if output is None else output
         self._decisions = list(playback.decisions)
         self._options: ChatOptions = {"untrusted": playback.untrusted}
-        if (user := case.metadata.get("user")) is not None:
+        if (user := attempt.case.metadata.get("user")) is not None:
             is_full = isinstance(user, dict)
             self._options["user"] = msgspec.convert(user, User) if is_full else user
         self.replies: list[Reply[Any]] = []
@@ -197,3 +178,16 @@ class FunctionTarget:
             return Trial(case, answer.text, answer.output, [], [], sources, [], usage, seconds)
         value = None if isinstance(answer, str) else answer
         return Trial(case, as_text(answer), value, seconds=seconds)
+
+
+Target = AgentTarget | FunctionTarget
+"""What is evaluated. Saved progress is reused only while its `identity` stays the same."""
+
+
+def as_target(target: Any, dry_run: DryRun, user: SimulatedUser | None, output: Any) -> Target:
+    """The `Target` for an agent, a retriever or a function."""
+    if isinstance(target, Agent):
+        return AgentTarget(target, dry_run, user, output)
+    if callable(target) or hasattr(target, "search"):
+        return FunctionTarget(target)
+    raise ConfigurationError(f"Evaluate an agent, a retriever or a function, not {target!r}.")

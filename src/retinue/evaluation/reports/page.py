@@ -36,9 +36,8 @@ def html_report(report: Report, gate: Gate | None = None) -> str:
     )
     seconds = [result.seconds for result in report.results]
     cases = outcomes(report, gate.baseline)
-    changes = (
-        _regressions(cases) + _dropped(dropped(report, gate.baseline)) if gate.baseline else ""
-    )
+    changes = _regressions(cases) if gate.baseline else ""
+    changes += _dropped(dropped(report, gate.baseline))
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -208,12 +207,14 @@ def _score(case: Outcome) -> str:
     if len(case.attempts) > 1:
         passed = sum(attempt.passed for attempt in case.attempts)
         notes.insert(0, f"{passed} of {len(case.attempts)} attempts passed")
-    small = "".join(f"<small>{_text(note)}</small>" for note in notes)
-    return f"<b>{case.score:.2f}{arrow}</b>{small}"
+    return f"<b>{case.score:.2f}{arrow}</b>{_notes(notes)}"
 
 
 def _answer(result: Result) -> str:
     calls = describe_calls(result.calls)
     notes = [result.explanation] if calls in result.explanation else [calls, result.explanation]
-    small = "".join(f"<small>{_text(note)}</small>" for note in notes if note)
-    return f"<p>{_text(result.output)}</p>{small}"
+    return f"<p>{_text(result.output)}</p>{_notes(notes)}"
+
+
+def _notes(notes: list[str]) -> str:
+    return "".join(f"<small>{_text(note)}</small>" for note in notes if note)

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from retinue.evaluation.gates import Gate
 from retinue.evaluation.intervals import Interval, mean_interval
-from retinue.evaluation.results import OVERALL, Report, Result
+from retinue.evaluation.results import OVERALL, ROUNDING, Report, Result
 
-_ROUNDING = 1e-9
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
@@ -52,7 +51,7 @@ class Outcome(NamedTuple):
     def change(self) -> float:
         """The gain since the baseline. Means of more or fewer equal scores can differ by a hair."""
         gain = self.score - self.before.score if self.before else 0
-        return gain if abs(gain) > _ROUNDING else 0
+        return gain if abs(gain) > ROUNDING else 0
 
 
 def outcomes(report: Report, baseline: Report | None = None) -> list[Outcome]:
