@@ -6,6 +6,7 @@ class, and a value of the wrong kind is refused before a constructor can take "n
 
 import inspect
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, get_args, get_origin, is_typeddict
@@ -31,20 +32,23 @@ _PACKAGES = ("", ".quality", ".coordination", ".intelligence", ".payments", ".to
 _SCALARS = (str, bool, int, float, type(None))
 
 
-class Builder:
-    """Builds the values of one file. `agent` makes an agent from its entry, file or reference."""
+class Builder(Place, ABC):
+    """Builds the values of one file, and knows at which key it is."""
 
-    def __init__(self, place: Place, folder: Path, agent: Callable[[Any], Any]) -> None:
-        self._place = place
-        self.folder = folder
-        self._agent = agent
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.folder = path.resolve().parent
+
+    @abstractmethod
+    def child(self, entry: str | dict[str, Any]) -> Any:
+        """The agent that an entry, a file's name or a reference stands for."""
 
     def use(self, entry: Mapping[str, Any], **more: Any) -> Any:
         """The object that an entry names with `use`. `more` are options that are built already."""
         options = dict(entry)
         if not isinstance(name := options.pop("use", None), str):
             raise ConfigurationError("Say what to make, as in {use: files, root: notes}.")
-        with self._place.at("use"):
+        with self.at("use"):
             factory = self._factory(name)
         return self.call(factory, options, **more)
 
@@ -53,7 +57,7 @@ class Builder:
         known, name = options_of(factory), factory.__name__
         values = dict(more)
         for key, value in given.items():
-            with self._place.at(str(key)):
+            with self.at(str(key)):
                 if key in more:
                     raise ConfigurationError(f"`{key}` is given twice.")
                 if key not in known:
@@ -77,7 +81,7 @@ class Builder:
             case {"code": str(reference), **rest} if ":" in reference and not rest:
                 return self.code(reference)
             case {"env": str(variable), **rest} if not rest:
-                return self._scalar(_from_environment(variable), kinds, strict=False)
+                return self._scalar(from_environment(variable), kinds, strict=False)
             case {"use": str()}:
                 return self.use(value)
             case dict():
@@ -85,6 +89,11 @@ class Builder:
             case list():
                 return self._list(value, kinds)
         return self._scalar(value, kinds)
+
+    def value_at(self, key: str | int, value: Any, hint: Any) -> Any:
+        """`value`, with any mistake reported at a key or position."""
+        with self.at(key):
+            return self.value(value, hint)
 
     def code(self, reference: str) -> Any:
         """What `module:name` names."""
@@ -119,11 +128,11 @@ class Builder:
             if is_record_for(kind, given):
                 return self.call(kind, given)
         if any(map(_is_agent, kinds)):
-            return self._agent(given)
+            return self.child(given)
         for kind in kinds:
             if kind is Any or is_kind(kind, Mapping):
                 inner = Any if is_typeddict(kind) else (get_args(kind) or [Any])[-1]
-                return {key: self._at(str(key), item, inner) for key, item in given.items()}
+                return {key: self.value_at(str(key), item, inner) for key, item in given.items()}
         raise _wrong_kind("a mapping without `use`", kinds)
 
     def _list(self, given: list[Any], kinds: list[Any]) -> Any:
@@ -133,14 +142,10 @@ class Builder:
                 inner = (get_args(kind) or [Any])[0]
                 if is_kind(kind, tuple) and ... not in get_args(kind):
                     inner = Any
-                items = [self._at(index, item, inner) for index, item in enumerate(given)]
+                items = [self.value_at(index, item, inner) for index, item in enumerate(given)]
                 origin = get_origin(kind) or kind
                 return origin(items) if origin in (tuple, set, frozenset) else items
         raise _wrong_kind("a list", kinds)
-
-    def _at(self, key: str | int, value: Any, hint: Any) -> Any:
-        with self._place.at(key):
-            return self.value(value, hint)
 
     def _scalar(self, value: Any, kinds: list[Any], *, strict: bool = True) -> Any:
         is_text = isinstance(value, str)
@@ -156,7 +161,7 @@ class Builder:
         if not strict:
             raise _wrong_kind("that variable's value", kinds)
         if is_text and any(map(_is_agent, kinds)):
-            return self._agent(value)
+            return self.child(value)
         if is_text and ":" in value and not all(kind in _SCALARS for kind in kinds):
             return self.code(value)
         raise _wrong_kind(repr(value), kinds)
@@ -174,7 +179,8 @@ def _is_agent(kind: Any) -> bool:
     return is_kind(kind, Agent) or getattr(kind, "__name__", "") == "AgentLike"
 
 
-def _from_environment(variable: str) -> str:
+def from_environment(variable: str) -> str:
+    """The value of a variable that a file names, which must be set."""
     if not os.environ.get(variable):
         raise ConfigurationError(f"Set the environment variable {variable}.")
     return os.environ[variable]

@@ -10,12 +10,12 @@ from msgspec import NODEFAULT, UNSET, Meta, Struct, defstruct, field, json, stru
 from retinue import Auth, Limits, LLMConfiguration
 from retinue.core.knowledge import HITS_PER_SOURCE, PASSAGE_TOKENS
 from retinue.core.text import digest
+from retinue.core.tools import Effect
 
 FORMAT = 1
 ROLE_TEXTS = ("description", "goal", "style")
 ROLE_LISTS = ("responsibilities", "beliefs", "desires", "intentions", "always", "never")
 
-Effect = Literal["read", "idempotent", "write", "destructive"]
 Use = Annotated[
     dict[str, Any],
     Meta(
@@ -53,9 +53,9 @@ def _entry_like(cls: type, *, without: tuple[str, ...] = ()) -> Any:
     return defstruct(cls.__name__, keys, bases=(Entry,), kw_only=True)
 
 
-def given_keys(entry: Entry) -> dict[str, Any]:
-    """The keys that a file has set in an entry that `_entry_like` made."""
-    return {key: value for key, value in structs.asdict(entry).items() if value is not UNSET}
+def given_keys(entry: Entry, absent: object = None) -> dict[str, Any]:
+    """The keys that a file has set. In an entry that `_entry_like` made, `absent` is `UNSET`."""
+    return {key: value for key, value in structs.asdict(entry).items() if value is not absent}
 
 
 class ModelEntry(_entry_like(KeyedConfiguration, without=("api_key", "headers"))):  # type: ignore[misc]

@@ -1,12 +1,12 @@
 """Building agents and roles from their files."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec import structs
+from msgspec import UNSET, structs
 
 from retinue import (
     Agent,
@@ -25,7 +25,7 @@ from retinue.core.plugins import load_plugin
 from retinue.core.roles import bind_role, declared_role
 from retinue.core.turn import CAPABILITY_GROUPS, ToolRegistry
 from retinue.integration.a2a import RemoteAgent
-from retinue.integration.files.building import Builder
+from retinue.integration.files.building import Builder, from_environment
 from retinue.integration.files.documents import problem_and_key, read_entry, unique_keys
 from retinue.integration.files.entries import (
     FORMAT,
@@ -40,8 +40,6 @@ from retinue.integration.files.entries import (
     SourceEntry,
     given_keys,
 )
-from retinue.integration.files.places import Place
-from retinue.integration.files.references import resolve
 from retinue.integration.files.schedules import DeclaredSchedules
 from retinue.integration.files.sections import mcp_servers, policy_of
 
@@ -61,14 +59,12 @@ def load_role(path: str | os.PathLike[str]) -> type:
         return loader.role_class(entry)
 
 
-class _Loader:
+class _Loader(Builder):
+    """A `Builder` that also knows the keys of an agent and of a role."""
+
     def __init__(self, path: Path, parents: tuple[Path, ...] = ()) -> None:
-        self.path = path
+        super().__init__(path)
         self._parents = parents
-        self._folder = path.resolve().parent
-        self._place = Place(path)
-        self._builder = Builder(self._place, self._folder, self._child)
-        self.at = self._place.at
 
     def load(self) -> Agent:
         if self.path.resolve() in self._parents:
@@ -78,23 +74,14 @@ class _Loader:
             agent: Agent = self._agent(entry, is_outermost=not self._parents)
         return agent
 
-    def _each(self, key: str, entries: Sequence[Any], build: Callable[[Any], Any]) -> list[Any]:
-        built = []
-        for position, entry in enumerate(entries):
-            with self.at(key, position):
-                built.append(build(entry))
-        return built
-
-    def _code(self, reference: str) -> Any:
-        return resolve(reference, self._folder)
-
     def _agent(self, entry: AgentEntry, *, is_outermost: bool = False) -> Any:
         if entry.format != FORMAT:
             raise ConfigurationError(
                 f"Its `format` is {entry.format}; this version reads {FORMAT}."
             )
-        given = {key: value for key, value in structs.asdict(entry).items() if value is not None}
-        given = {key: value for key, value in given.items() if key not in ("format", "schema")}
+        given = given_keys(entry)
+        for key in ("format", "schema"):
+            given.pop(key, None)
         if entry.schedules is not None and not is_outermost:
             with self.at("schedules"):
                 raise ConfigurationError("Only the outermost agent runs schedules.")
@@ -111,34 +98,34 @@ class _Loader:
             "roles": self._role,
             "tools": self._tool,
             "knowledge": self._source,
-            "children": self._child,
+            "children": self.child,
             "handoffs": self._handoff,
             "capabilities": self._capability,
             "schedules": _schedule,
-            "listeners": self._code,
+            "listeners": self.code,
         }
         singles: dict[str, Callable[[Any], Any]] = {
             "code": self._agent_class,
             "model": self._model,
             "instructions": self._instructions,
-            "limits": lambda limits: Limits(**given_keys(limits)),
+            "limits": lambda limits: Limits(**given_keys(limits, UNSET)),
             "store": self._store,
-            "deps": self._code,
-            "mcp": lambda servers: mcp_servers(servers, self._builder, self._place),
-            "policy": lambda policy: policy_of(policy, self._builder, self._place),
+            "deps": self.code,
+            "mcp": lambda servers: mcp_servers(servers, self),
+            "policy": lambda policy: policy_of(policy, self),
         }
         for key, value in given.items():
-            if key in lists:
-                given[key] = self._each(key, value, lists[key])
-            elif key in singles:
-                with self.at(key):
+            with self.at(key):
+                if key in lists:
+                    given[key] = self.each(value, lists[key])
+                elif key in singles:
                     given[key] = singles[key](value)
         if "knowledge" in given:
             with self.at("knowledge"):
                 given["knowledge"] = unique_keys(given["knowledge"])
         if (found := given.pop("retrieval", None)) is not None:
             with self.at("retrieval", "scope"):
-                scope = self._code(found.scope) if found.scope else None
+                scope = self.code(found.scope) if found.scope else None
             sources = given.get("knowledge")
             given["knowledge"] = Retrieval(sources, found.as_tool, found.tokens, found.k, scope)
         _merge_into_options(given)
@@ -154,32 +141,31 @@ class _Loader:
         if misplaced := sorted(entry.keys() & set(AgentEntry.__struct_fields__) - {"handoffs"}):
             with self.at(misplaced[0]):
                 raise ConfigurationError(f"Put `{misplaced[0]}` beside `group`, and not under it.")
-        group = self._builder.use(entry, **options)
+        group = self.use(entry, **options)
         if not isinstance(group, Agent):
             raise ConfigurationError(f"{entry['use']} is not a group.")
         return group
 
     def _handoff(self, entry: str | AgentEntry) -> Handoff:
-        if not isinstance(target := self._child(entry), Agent):
+        if not isinstance(target := self.child(entry), Agent):
             raise ConfigurationError(f"A handoff goes to an agent, not a {type(target).__name__}.")
         return Handoff(target)
 
     def _remote(self, given: dict[str, Any]) -> Agent:
-        remote = structs.asdict(given.pop("a2a"))
+        remote = given_keys(given.pop("a2a"))
         if extra := sorted(given.keys() - {"name", "description", "store"}):
             raise ConfigurationError(f"A remote agent has no `{extra[0]}`.")
         with self.at("a2a"):
-            settings = {key: value for key, value in remote.items() if value is not None}
-            return RemoteAgent(**settings, **given)
+            return RemoteAgent(**remote, **given)
 
     def _agent_class(self, reference: str) -> type[Agent]:
-        cls = self._code(reference)
+        cls = self.code(reference)
         if not (isinstance(cls, type) and issubclass(cls, Agent)):
             raise ConfigurationError(f"{reference} is not a subclass of Agent.")
         return cls
 
     def _instructions(self, entry: str | CodeEntry) -> Any:
-        return entry if isinstance(entry, str) else self._code(entry.code)
+        return entry if isinstance(entry, str) else self.code(entry.code)
 
     def _store(self, url: str) -> str:
         scheme, separator, _ = url.partition("://")
@@ -191,11 +177,9 @@ class _Loader:
         if isinstance(entry, str):
             resolve_model(entry)
             return entry
-        settings = given_keys(entry)
+        settings = given_keys(entry, UNSET)
         if variable := entry.api_key_variable:
-            if not os.environ.get(variable):
-                raise ConfigurationError(f"Set the environment variable {variable}.")
-            settings["api_key"] = os.environ[variable]
+            settings["api_key"] = from_environment(variable)
         configuration = KeyedConfiguration(**settings)
         resolve_model(configuration)
         return configuration
@@ -204,18 +188,18 @@ class _Loader:
         if isinstance(name, str) and ":" not in name:
             load_plugin("toolkits", name)
             return name
-        tool = self._code(name) if isinstance(name, str) else self._builder.use(name)
+        tool = self.code(name) if isinstance(name, str) else self.use(name)
         ToolRegistry().add(tool)
         return tool
 
     def _capability(self, name: str | dict[str, Any]) -> Any:
         if not isinstance(name, str):
-            if not hasattr(capability := self._builder.use(name), "attach"):
+            if not hasattr(capability := self.use(name), "attach"):
                 raise ConfigurationError(f"{name['use']} is not a capability.")
             return capability
         group, _, plugin = name.partition(":")
         if group not in CAPABILITY_GROUPS:
-            return self._code(name)
+            return self.code(name)
         load_plugin(group, plugin)
         return name
 
@@ -223,13 +207,12 @@ class _Loader:
         if isinstance(entry, str):
             entry = SourceEntry(name=entry, path=entry)
         if entry.code is not None:
-            return entry.name, self._code(entry.code)
-        path = None if entry.path is None else self._folder / Path(entry.path).expanduser()
+            return entry.name, self.code(entry.code)
+        path = None if entry.path is None else self.folder / Path(entry.path).expanduser()
         if path is not None and not path.exists():
             raise ConfigurationError(f"There is no {path}.")
-        return entry.name, KnowledgeSource(
-            entry.name, text=entry.text, path=path, given=entry.given
-        )
+        source = KnowledgeSource(entry.name, text=entry.text, path=path, given=entry.given)
+        return entry.name, source
 
     def _role_source(self, entry: SourceEntry) -> KnowledgeSource:
         if entry.code is not None:
@@ -239,14 +222,14 @@ class _Loader:
         source: KnowledgeSource = self._source(entry)[1]
         return source
 
-    def _child(self, entry: str | AgentEntry | dict[str, Any]) -> Any:
+    def child(self, entry: str | AgentEntry | dict[str, Any]) -> Any:
         if isinstance(entry, dict):
             entry = self._checked(entry)
         if not isinstance(entry, str):
             return self._agent(entry)
         if not entry.lower().endswith(_SUFFIXES):
-            return self._code(entry)
-        return _Loader(self._folder / entry, (*self._parents, self.path.resolve())).load()
+            return self.code(entry)
+        return _Loader(self.folder / entry, (*self._parents, self.path.resolve())).load()
 
     def _checked(self, plain: dict[str, Any]) -> AgentEntry:
         """An agent among the options under `use`, which were read as plain data."""
@@ -261,9 +244,9 @@ class _Loader:
         if not isinstance(entry, str):
             found = self.role_class(entry)
         elif entry.lower().endswith(_SUFFIXES):
-            found = load_role(self._folder / entry)
+            found = load_role(self.folder / entry)
         else:
-            found = self._code(entry)
+            found = self.code(entry)
         bind_role(found)
         return found
 
@@ -275,10 +258,11 @@ class _Loader:
             with self.at("model"):
                 options["model"] = self._model(entry.model)
         if entry.knowledge is not None:
-            options["knowledge"] = self._each("knowledge", entry.knowledge, self._role_source)
+            with self.at("knowledge"):
+                options["knowledge"] = self.each(entry.knowledge, self._role_source)
         if entry.code is not None:
             with self.at("code"):
-                base = self._code(entry.code)
+                base = self.code(entry.code)
                 if not isinstance(base, type):
                     raise ConfigurationError(f"{entry.code} is not a class.")
             return _derived(base, entry, options)

@@ -1,9 +1,10 @@
 """Saying where in a file a mistake is: at which key, and on which line."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -36,6 +37,14 @@ class Place:
             raise mistake(self.path, str(error), self._key.removeprefix(".")) from error
         finally:
             self._key = outer
+
+    def each(self, items: Iterable[Any], build: Callable[[Any], Any]) -> list[Any]:
+        """Build each item of the list that is here, and report a mistake at its position."""
+        built = []
+        for position, item in enumerate(items):
+            with self.at(position):
+                built.append(build(item))
+        return built
 
 
 def mistake(path: Path, problem: str, key: str) -> FileError:

@@ -3,40 +3,36 @@
 import re
 from typing import Any
 
-from msgspec import structs
-
 from retinue import Approval, ConfigurationError
 from retinue._support.private import keep_private
 from retinue.integration.files.building import Builder
-from retinue.integration.files.entries import PolicyEntry, RuleEntry
-from retinue.integration.files.places import Place
+from retinue.integration.files.entries import PolicyEntry, RuleEntry, given_keys
 
 _VERDICTS = ("allow", "ask", "deny")
 _ONLY_FOR = {"reason": ("ask", "deny"), "approval": ("ask",), "waive": ("allow",)}
 
 
-def mcp_servers(given: str | dict[str, dict[str, Any]], builder: Builder, place: Place) -> Any:
+def mcp_servers(given: str | dict[str, dict[str, Any]], builder: Builder) -> Any:
     """The toolkits of an `mcpServers` file, or of servers by name."""
     if isinstance(given, str):
         return builder.code("retinue.mcp:load_servers")(builder.folder / given)
     if any(key in options for options in given.values() for key in ("env", "headers", "auth")):
         # The file may then hold a key, as an `mcpServers` file may.
-        keep_private(place.path)
+        keep_private(builder.path)
     toolkits = []
     for name, options in given.items():
-        with place.at(name):
-            toolkits.append(_server(name, dict(options), builder, place))
+        with builder.at(name):
+            toolkits.append(_server(name, dict(options), builder))
     return toolkits
 
 
-def _server(name: str, options: dict[str, Any], builder: Builder, place: Place) -> Any:
+def _server(name: str, options: dict[str, Any], builder: Builder) -> Any:
     built: dict[str, Any] = {"name": name}
     words = {}
     # A program's name is looked for on the PATH, so it is not read as a path beside the file.
     for key, hint in (("command", str | list[str | int]), ("args", list[str | int])):
         if key in options:
-            with place.at(key):
-                words[key] = builder.value(options.pop(key), hint)
+            words[key] = builder.value_at(key, options.pop(key), hint)
     if words:
         command = words.get("command")
         if command is None:
@@ -49,21 +45,19 @@ def _server(name: str, options: dict[str, Any], builder: Builder, place: Place) 
     return builder.call(builder.code("retinue.mcp:MCPToolkit"), options, **built)
 
 
-def policy_of(entry: PolicyEntry, builder: Builder, place: Place) -> Any:
+def policy_of(entry: PolicyEntry, builder: Builder) -> Any:
     """The `Policy` that an entry describes."""
-    rules = []
-    for position, rule in enumerate(entry.rules):
-        with place.at("rules", position):
-            rules.append(_rule(rule, builder, place))
-    with place.at("autonomy"):
+    with builder.at("rules"):
+        rules = builder.each(entry.rules, lambda rule: _rule(rule, builder))
+    with builder.at("autonomy"):
         level = entry.autonomy
         autonomy = builder.code(level) if level and ":" in level else level
         policy = builder.code("retinue.quality:Policy")
         return policy(*rules, default=entry.default, autonomy=autonomy, provenance=entry.provenance)
 
 
-def _rule(entry: RuleEntry, builder: Builder, place: Place) -> Any:
-    options = {key: value for key, value in structs.asdict(entry).items() if value is not None}
+def _rule(entry: RuleEntry, builder: Builder) -> Any:
+    options = given_keys(entry)
     verdicts = [verdict for verdict in _VERDICTS if verdict in options]
     if len(verdicts) != 1:
         raise ConfigurationError("A rule has exactly one of `allow`, `ask` and `deny`.")
@@ -72,13 +66,13 @@ def _rule(entry: RuleEntry, builder: Builder, place: Place) -> Any:
         if key in options and verdict not in verdicts_with_it:
             raise ConfigurationError(f"A rule with `{verdict}` has no `{key}`.")
     if entry.approval is not None:
-        with place.at("approval"):
+        with builder.at("approval"):
             options["approval"] = builder.call(Approval, entry.approval)
     if entry.when is not None:
-        with place.at("when"):
+        with builder.at("when"):
             options["when"] = builder.code(entry.when)
     for name, wanted in (entry.arguments or {}).items():
-        with place.at("arguments", name):
+        with builder.at("arguments", name):
             options["arguments"] = {**options["arguments"], name: _wanted(wanted)}
     tools = options.pop(verdict)
     names = [tools] if isinstance(tools, str) else tools
