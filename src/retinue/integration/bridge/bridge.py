@@ -37,7 +37,7 @@ from retinue.integration.bridge.knowledge import (
     bindings_by_owner,
     gather_knowledge,
 )
-from retinue.integration.bridge.output import OutputSend, asking_for
+from retinue.integration.bridge.output import asking_for, send_for_output
 from retinue.integration.bridge.request import (
     STATE_MARK,
     check_conversation,
@@ -113,9 +113,8 @@ class SCOPBridge:
 
         if output is None:
             return chat_response(request, await send(request, sink), hits)
-        typed = OutputSend(output, request, send, sink)
-        response = await typed.response()
-        return chat_response(typed.request, response, hits, typed.value)
+        request, response, value = await send_for_output(output, request, send, sink)
+        return chat_response(request, response, hits, value)
 
     def stream_to_llm(self, turn: ChatTurn, *, user: User | str | None = None) -> ChatStream:
         """`send_to_llm`, as a stream of events. Its `.sync()` is for `with` and `for`."""
@@ -127,9 +126,7 @@ class SCOPBridge:
         """A copy of the conversation that ends with these owners' state, and has no other."""
         check_conversation(conversation)
         check_owners(owners)
-        prepared: list[Any] = [
-            copy.deepcopy(entry) for entry in conversation if not is_marked(entry)
-        ]
+        prepared = [copy.deepcopy(entry) for entry in conversation if not is_marked(entry)]
         if state := state_text(owners, self._setup.prompter):
             prepared.append({"role": "user", "content": state, STATE_MARK: True})
         return prepared

@@ -1,7 +1,6 @@
 """One request's message, deadline and cancellation."""
 
 import asyncio
-import threading
 import time
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -23,7 +22,6 @@ class ChatRetrievalContext:
         self.message = message
         self.timeout = timeout
         self._deadline = None if timeout is None else time.monotonic() + timeout
-        self._lock = threading.Lock()
         self._cancelled = False
         self._waiters: set[asyncio.Future[None]] = set()
 
@@ -37,10 +35,9 @@ class ChatRetrievalContext:
 
     def cancel(self) -> None:
         """Abort the send, unless it has reached the model. Any thread may call this."""
-        with self._lock:
-            self._cancelled = True
-            waiters = list(self._waiters)
-        for waiter in waiters:
+        # `bounded` adds its waiter before it reads the flag, so one of the two always reaches it.
+        self._cancelled = True
+        for waiter in self._waiters.copy():
             settle_threadsafe(waiter)
 
     def check(self) -> None:
@@ -52,8 +49,7 @@ class ChatRetrievalContext:
         """The result of `work`. It is not waited for once aborted, even if it will not stop."""
         waiter: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         task = asyncio.create_task(work)
-        with self._lock:
-            self._waiters.add(waiter)
+        self._waiters.add(waiter)
         try:
             self.check()
             left = None if self._deadline is None else self._deadline - time.monotonic()
@@ -65,8 +61,7 @@ class ChatRetrievalContext:
         finally:
             task.cancel()
             task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
-            with self._lock:
-                self._waiters.discard(waiter)
+            self._waiters.discard(waiter)
 
     def _aborted(self) -> RetrievalAborted:
         cause = "was cancelled" if self._cancelled else f"passed its deadline of {self.timeout} s"

@@ -65,7 +65,7 @@ class _HostRetriever(NamedTuple):
             raise
         except Exception as error:
             problem = f"{type(error).__name__}: {error}"
-            raise RetinueError(f"Searching {self.label} failed: {problem}") from error
+            raise RetinueError(f"Searching the {self.label} failed: {problem}") from error
 
 
 class Searcher:
@@ -153,17 +153,15 @@ async def gather_knowledge(
     context.check()
     if not (given or searched):
         return Knowledge()
-    return await context.bounded(_fetch(given, searched, context.message, search))
 
+    async def fetch(query: str) -> Knowledge:
+        texts = list(dict.fromkeys([await given_text(source) for source in given]))
+        hits = await search(searched, query) if searched and query.strip() else []
+        if hits:
+            texts.append(mark_data("knowledge", render_passages(hits)))
+        return Knowledge(texts, hits)
 
-async def _fetch(
-    given: list[KnowledgeSource], searched: list[dict[str, Retriever]], query: str, search: Search
-) -> Knowledge:
-    texts = list(dict.fromkeys([await given_text(source) for source in given]))
-    hits = await search(searched, query) if searched and query.strip() else []
-    if hits:
-        texts.append(mark_data("knowledge", render_passages(hits)))
-    return Knowledge(texts, hits)
+    return await context.bounded(fetch(context.message))
 
 
 def _declared(owner: object) -> dict[str, Any]:
@@ -226,15 +224,13 @@ def _retrievers(
         if not (name in supplied or _is_given(source) or _is_empty(source)):
             found[f"{name} (declared)" if name in found else name] = _retriever(name, source)
     for name, retriever in found.items():
+        label = f"source {name!r} of {describe(owner)}"
         if not callable(getattr(retriever, "search", None)):
             raise ChatTurnError(
-                f"The source {name!r} of {describe(owner)} is a {type(retriever).__name__}, "
-                "which has no `search(query, k=...)`."
+                f"The {label} is a {type(retriever).__name__}, which has no `search(query, k=...)`."
             )
-    return {
-        name: _HostRetriever(f"the source {name!r} of {describe(owner)}", retriever)
-        for name, retriever in found.items()
-    }
+        found[name] = _HostRetriever(label, retriever)
+    return found
 
 
 def _retriever(name: str, source: Any) -> Any:

@@ -11,49 +11,39 @@ from retinue.core.models import Output, ask_until_valid
 Send = Callable[[ModelRequest, Sink | None], Awaitable[ModelResponse]]
 
 
-class OutputSend:
-    """Sends a request until the answer fits a form, or is a tool call.
+async def send_for_output(
+    output: Output, request: ModelRequest, send: Send, sink: Sink | None
+) -> tuple[ModelRequest, ModelResponse, Any]:
+    """Send a request until the answer fits a form or is a tool call, or raise `OutputError`.
 
-    Attributes:
-        request: The last one that was sent, to which signed reasoning is bound.
-        value: What the answer holds. It stays None if the model has called tools.
+    Gives the last request, to which signed reasoning is bound; its response, with the usage of
+    all; and what the answer holds, which is None if the model has called tools.
     """
+    sink = sink and output.watching(sink)
+    usage: list[Usage] = []
 
-    def __init__(
-        self, output: Output, request: ModelRequest, send: Send, sink: Sink | None
-    ) -> None:
-        self.request = request
-        self.value: Any = None
-        self._output = output
-        self._send = send
-        self._sink = sink and output.watching(sink)
-        self._usage: list[Usage] = []
-
-    async def response(self) -> ModelResponse:
-        """The last response, with the usage of all. Raises `OutputError` if none fits."""
-        response = await ask_until_valid(self._ask, self.request, self._read)
-        return structs.replace(response, usage=Usage.total(self._usage))
-
-    async def _ask(self, request: ModelRequest) -> ModelResponse:
-        if self._usage:
+    async def ask(asked: ModelRequest) -> ModelResponse:
+        nonlocal request
+        request = asked
+        if usage:
             # The model has chosen to answer. With tools off, every provider takes the schema.
-            choice = "none" if request.tools else request.tool_choice
-            schema = self._output.request_schema
-            request = structs.replace(request, tool_choice=choice, output_schema=schema)
-        self.request = request
-        response = await self._send(request, self._sink)
-        self._usage.append(response.usage)
+            choice = "none" if asked.tools else asked.tool_choice
+            schema = output.request_schema
+            request = structs.replace(asked, tool_choice=choice, output_schema=schema)
+        response = await send(request, sink)
+        usage.append(response.usage)
         return response
 
-    def _read(self, response: ModelResponse) -> ModelResponse:
-        if not response.message.tool_calls:
-            try:
-                self.value = self._output.read(response.text)
-            except AskAgain:
-                if self._sink is not None:
-                    self._sink(Discard("The answer does not fit its schema."))
-                raise
-        return response
+    def read(response: ModelResponse) -> tuple[ModelResponse, Any]:
+        try:
+            return response, None if response.message.tool_calls else output.read(response.text)
+        except AskAgain:
+            if sink is not None:
+                sink(Discard("The answer does not fit its schema."))
+            raise
+
+    response, value = await ask_until_valid(ask, request, read)
+    return request, structs.replace(response, usage=Usage.total(usage)), value
 
 
 def asking_for(output: Output, request: ModelRequest, model: Model) -> tuple[ModelRequest, str]:
