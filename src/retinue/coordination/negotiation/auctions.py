@@ -1,5 +1,6 @@
 """English, Dutch, sealed-bid and Vickrey auctions."""
 
+from functools import partial
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -14,11 +15,11 @@ from retinue.coordination.negotiation.participants import (
     AMOUNT,
     Negotiation,
     Participants,
+    Question,
     amount,
     by_name,
 )
 from retinue.core.tools import Returnable
-from retinue.core.turn import gather
 
 _FORM = record_of(reason=TEXT, bid=or_null(AMOUNT))
 _RULES = {
@@ -128,6 +129,22 @@ async def auction(
 auction_sync = blocking(auction)
 
 
+def _prompt(lot: Lot) -> str:
+    rule = _RULES[lot.kind].format(price=lot.price)
+    return paragraphs(f"For auction: {lot.item}", f"{rule} To pass, bid null.")
+
+
+def _read(lot: Lot, answer: Any) -> float | None:
+    """The amount of a bid, or None for a pass."""
+    if isinstance(answer, dict):
+        if terms := answer.keys() - {"bid", "reason"}:
+            raise ValueError(f"A bid is only an amount, and cannot have {min(terms)!r}.")
+        answer = answer.get("bid", answer)
+    if answer is None or answer is False:
+        return None
+    return amount(lot.price if answer is True else answer, "A bid")
+
+
 class _Bidding:
     """The bids of one auction, and the bidders that are still in it."""
 
@@ -143,32 +160,12 @@ class _Bidding:
     async def collect(self, number: int, price: float | None, least: float) -> list[Bid]:
         """One round's bids of at least `least`. A bidder that fails is not asked again."""
         lot = Lot(self._item, self._kind, number, price)
-
-        def prompt() -> str:
-            rule = _RULES[self._kind].format(price=price)
-            return paragraphs(f"For auction: {self._item}", f"{rule} To pass, bid null.")
-
-        def read(answer: Any) -> float | None:
-            if isinstance(answer, dict):
-                if terms := answer.keys() - {"bid", "reason"}:
-                    raise ValueError(f"A bid is only an amount, and cannot have {min(terms)!r}.")
-                answer = answer.get("bid", answer)
-            if answer is None or answer is False:
-                return None
-            return amount(price if answer is True else answer, "A bid")
-
-        offers = await gather(
-            *[
-                self._negotiation.ask(
-                    number, name, bidder, lot, prompt=prompt, form=_FORM, read=read
-                )
-                for name, bidder in self._bidders.items()
-            ]
-        )
+        question = Question(lot, partial(_prompt, lot), _FORM, partial(_read, lot))
+        offers = await self._negotiation.ask_all(number, self._bidders, question)
         bids = [
             Bid(name, offer if price is None else price, number)
-            for name, offer in zip(self._bidders, offers, strict=True)
-            if offer is not None and offer >= least
+            for name, offer in offers.items()
+            if offer >= least
         ]
         self._bids += bids
         self.keep(self._bidders.keys() - {failure.member for failure in self._negotiation.failures})

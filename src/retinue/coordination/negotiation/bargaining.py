@@ -14,7 +14,7 @@ from retinue.coordination.groups.meeting import Meeting
 from retinue.coordination.groups.prompts import TEXT, or_null, paragraphs, record_of
 from retinue.coordination.groups.report import Answer
 from retinue.coordination.negotiation.contract_net import Proposal
-from retinue.coordination.negotiation.participants import AMOUNT, Negotiation, amount
+from retinue.coordination.negotiation.participants import AMOUNT, Negotiation, Question, amount
 from retinue.coordination.negotiation.strategies import STRATEGIES, Position, Strategy
 from retinue.coordination.negotiation.terms import (
     Limit,
@@ -121,15 +121,11 @@ async def bargain(
         side, number = sides[move % 2], move // 2 + 1
         party = buyer if side == "buyer" else seller
         position = _position(item, side, party, min(number, rounds), rounds, offers)
-        wanted = await negotiation.ask(
-            number,
-            side,
-            STRATEGIES[party.strategy] if isinstance(party.strategy, str) else party.strategy,
-            position,
-            prompt=partial(_prompt, position),
-            form=_form(position),
-            read=partial(_read, party.terms),
+        strategy = STRATEGIES[party.strategy] if isinstance(party.strategy, str) else party.strategy
+        question = Question(
+            position, partial(_prompt, position), _form(position), partial(_read, party.terms)
         )
+        wanted = await negotiation.ask(number, side, strategy, question)
         if wanted is None:
             status: Status = "failed" if negotiation.failures else "walked_away"
             return Deal(status, None, offers, negotiation.failures)

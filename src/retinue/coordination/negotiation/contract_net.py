@@ -13,13 +13,14 @@ from retinue.coordination.negotiation.participants import (
     AMOUNT,
     Negotiation,
     Participants,
+    Question,
     amount,
     by_name,
 )
+from retinue.coordination.negotiation.terms import named_terms
 from retinue.core.models import Output
 from retinue.core.text import json_text
 from retinue.core.tools import Returnable, plain_value
-from retinue.core.turn import gather
 
 _REQUEST = (
     "This is a call for proposals: do not do the task yet. Give your terms and your price, or "
@@ -94,14 +95,8 @@ async def contract_net(
         return paragraphs(task if isinstance(task, str) else json_text(plain_value(task)), _REQUEST)
 
     shape = None if terms is None else Output(terms)
-    form, read = _form(shape), partial(_read, shape)
-    moves = await gather(
-        *[
-            negotiation.ask("", name, participant, task, prompt=prompt, form=form, read=read)
-            for name, participant in named.items()
-        ]
-    )
-    answered = {name: move for name, move in zip(named, moves, strict=True) if move is not None}
+    question = Question(task, prompt, _form(shape), partial(_read, shape))
+    answered = await negotiation.ask_all("", named, question)
     offers = [
         Proposal(move[0], shape.load(move[1]) if shape else move[1], name)
         for name, move in answered.items()
@@ -144,10 +139,8 @@ def _read(form: Output | None, answer: Any) -> list[Any]:
     if answer["price"] is None:
         return []
     terms = answer.get("terms")
-    if beside := {name: answer[name] for name in answer if name not in ("price", "terms")}:
-        if terms is not None and not isinstance(terms, Mapping):
-            terms = {"terms": terms}
-        terms = {**beside, **(terms or {})}
+    if answer.keys() - {"price", "terms"}:
+        terms = named_terms(answer)
     if form is not None:
         terms = form.dump(form.load(plain_value(terms)))
     return [amount(answer["price"]), terms]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from retinue import Agent, ConfigurationError
 from retinue._support.runtime import call_anywhere, resolved
@@ -15,12 +15,12 @@ from retinue.coordination.groups.consulting import consult
 from retinue.coordination.groups.meeting import Meeting
 from retinue.coordination.groups.members import Member
 from retinue.coordination.groups.report import Answer, GroupError
+from retinue.core.turn import gather
 
 logger = logging.getLogger("retinue")
 
 Participant: TypeAlias = Agent | Member | Callable[[Any], Any] | float
 Participants: TypeAlias = Mapping[str, Participant] | Iterable[Agent]
-Reader: TypeAlias = Callable[[Any], Any]
 
 AMOUNT = {"type": "number", "minimum": 0}
 
@@ -47,6 +47,29 @@ def by_name(participants: Participants) -> dict[str, Participant]:
     return named
 
 
+class Question(NamedTuple):
+    """A question, in the form for each kind of participant.
+
+    Attributes:
+        argument: What a function is called with.
+        prompt: Gives the text for an agent, which answers in the JSON Schema `form`.
+        read: Turns either's answer into its move, as plain data, or raises `ValueError`.
+    """
+
+    argument: Any
+    prompt: Callable[[], str]
+    form: dict[str, Any]
+    read: Callable[[Any], Any]
+
+    def problem_with(self, answer: Any) -> str | None:
+        """Why an answer is not a move, if it is not."""
+        try:
+            self.read(answer)
+        except ValueError as error:
+            return str(error)
+        return None
+
+
 class Negotiation:
     """Asks participants and collects their failures. With a `meeting`, answers are journaled."""
 
@@ -61,42 +84,38 @@ class Negotiation:
         self._timeout = timeout
         self._stops = on_failure == "stop" if on_failure else bool(meeting and meeting.stops)
 
-    async def ask(
-        self,
-        round: int | str,
-        name: str,
-        participant: Participant,
-        question: Any,
-        *,
-        prompt: Callable[[], str],
-        form: dict[str, Any],
-        read: Reader,
-    ) -> Any:
-        """A participant's move, as plain data; None if it failed.
+    async def ask_all(
+        self, round: int | str, participants: Mapping[str, Participant], question: Question
+    ) -> dict[str, Any]:
+        """Ask everyone at once, and give by name the moves that are not None."""
+        moves = await gather(*[self.ask(round, *each, question) for each in participants.items()])
+        named = zip(participants, moves, strict=True)
+        return {name: move for name, move in named if move is not None}
 
-        A function gets `question`, and an agent gets `prompt` and answers in `form`. `read` turns
-        either's answer into the move, or raises `ValueError`.
-        """
+    async def ask(
+        self, round: int | str, name: str, participant: Participant, question: Question
+    ) -> Any:
+        """A participant's move, as plain data; None if it failed."""
         stage = f"{self._stage} {round}".rstrip()
         if isinstance(participant, Agent | Member):
-            agent = participant.agent if isinstance(participant, Member) else participant
-            place = stage if agent.name == name else f"{stage} for {name}"
+            place = stage if participant.name == name else f"{stage} for {name}"
             answer = await consult(
                 self._meeting,
                 place,
                 participant,
-                prompt(),
-                output=form,
-                check=lambda output: _problem(read, output),
+                question.prompt(),
+                output=question.form,
+                check=question.problem_with,
                 required=False,
                 timeout=self._timeout,
             )
-            status, result = answer.status, read(answer.output) if answer.ok else answer.text
+            status = answer.status
+            result = question.read(answer.output) if answer.ok else answer.text
         elif self._meeting is None:
-            status, result = await self._call(name, participant, question, read)
+            status, result = await self._call(name, participant, question)
         else:
             status, result = await self._meeting.turn.step(
-                f"{stage}/{name}", lambda: self._call(name, participant, question, read)
+                f"{stage}/{name}", lambda: self._call(name, participant, question)
             )
             text, output = ("", result) if status == "ok" else (result, None)
             self._meeting.record(Answer(stage, name, status, text, output))
@@ -107,27 +126,19 @@ class Negotiation:
             raise GroupError(f"The negotiation stopped at {stage!r}: {result}")
         return None
 
-    async def _call(self, name: str, function: Any, question: Any, read: Reader) -> tuple[Any, Any]:
+    async def _call(self, name: str, function: Any, question: Question) -> tuple[Any, Any]:
         try:
             if not callable(function):
                 value = function
             elif self._timeout is None:
-                value = await resolved(function(question))
+                value = await resolved(function(question.argument))
             else:
                 async with asyncio.timeout(self._timeout):
-                    value = await call_anywhere(function, question)
+                    value = await call_anywhere(function, question.argument)
         except TimeoutError:
             return "timeout", f"{name} gave no answer in time."
         except Exception as error:
             logger.exception("The participant %s raised.", name)
             return "failed", f"{name} failed with {type(error).__name__}."
-        problem = _problem(read, value)
-        return ("invalid", f"{name}: {problem}") if problem else ("ok", read(value))
-
-
-def _problem(read: Reader, value: Any) -> str | None:
-    try:
-        read(value)
-    except ValueError as error:
-        return str(error)
-    return None
+        problem = question.problem_with(value)
+        return ("invalid", f"{name}: {problem}") if problem else ("ok", question.read(value))

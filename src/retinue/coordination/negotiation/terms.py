@@ -63,13 +63,18 @@ def check_limits(limits: Mapping[str, Limit]) -> None:
             )
 
 
-def terms_in(answer: Mapping[str, Any], limits: Mapping[str, Limit]) -> dict[str, Any]:
-    """The terms that a move names, as plain data. Raises `ValueError` if one cannot be meant."""
+def named_terms(answer: Mapping[str, Any], *ignored: str) -> dict[str, Any]:
+    """The terms of an answer, whether they stand beside its price or under `terms`."""
     nested = answer.get("terms")
     if nested is not None and not isinstance(nested, Mapping):
         nested = {"terms": nested}
-    beside = {name: answer[name] for name in answer if name not in ("price", "reason", "terms")}
-    named = {**beside, **(nested or {})}
+    beside = {name: answer[name] for name in answer if name not in ("price", "terms", *ignored)}
+    return {**beside, **(nested or {})}
+
+
+def terms_in(answer: Mapping[str, Any], limits: Mapping[str, Limit]) -> dict[str, Any]:
+    """The terms that a move names, as plain data. Raises `ValueError` if one cannot be meant."""
+    named = named_terms(answer, "reason")
     for name, value in named.items():
         if isinstance(limits.get(name), Term) and not (value is None or _is_number(value)):
             raise ValueError(f"{name} is a number, and not {value!r}.")
