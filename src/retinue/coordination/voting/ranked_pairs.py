@@ -12,6 +12,7 @@ from itertools import accumulate
 from typing import NamedTuple, TypeAlias
 
 from retinue import LimitExceeded
+from retinue._support.bits import members
 from retinue.coordination.voting.pairwise import Margins
 
 # Finding every winner is NP-hard, so the links of chains that are followed are bounded.
@@ -39,9 +40,9 @@ class _Order:
     def lock(self, winner: int, loser: int) -> None:
         upper, lower = self.above[winner] | 1 << winner, self.below[loser] | 1 << loser
         rising, sinking = upper & ~self.above[loser], lower & ~self.below[winner]
-        for candidate in _each(rising):
+        for candidate in members(rising):
             self.below[candidate] |= lower
-        for candidate in _each(sinking):
+        for candidate in members(sinking):
             self.above[candidate] |= upper
 
 
@@ -98,7 +99,7 @@ class _Search:
     def can_win(self, hopeful: int, known: _Order) -> bool:
         """Whether this candidate comes first in some ranking that the method could give."""
         order = _Order(known.above, known.below)
-        for other in _each(self._everyone ^ 1 << hopeful):
+        for other in members(self._everyone ^ 1 << hopeful):
             order.lock(hopeful, other)
         if not self.settle(order, checking=True):
             return False
@@ -121,7 +122,7 @@ class _Search:
         ready = left
         for debt in debts:
             ready &= ~debt.rivals
-        candidates = [c for c in _each(ready) if not order.above[c] & left]
+        candidates = [c for c in members(ready) if not order.above[c] & left]
         # No later chain can lead to an unbeaten candidate, so nothing is gained by its waiting.
         unbeaten = [c for c in candidates if not sum(self._rivals[c].values()) & left]
         states = []
@@ -166,10 +167,3 @@ class _Search:
             )
         beaten = self._beaten[candidate][bisect_left(self._sorted[candidate], margin)]
         return beaten & ~order.above[candidate]
-
-
-def _each(bits: Bits) -> Iterator[int]:
-    while bits:
-        last = bits.bit_length() - 1
-        yield last
-        bits ^= 1 << last

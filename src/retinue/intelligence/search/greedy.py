@@ -4,7 +4,8 @@ from collections.abc import Generator, Sequence
 from heapq import heappop, heappush
 from typing import TypeAlias
 
-from retinue.intelligence.search.problem import Problem, Step, members
+from retinue._support.bits import members
+from retinue.intelligence.search.problem import Problem, Step
 from retinue.intelligence.search.relaxation import follow, relaxed_plan
 
 Search: TypeAlias = Generator[int, None, list[int] | None]

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from retinue.intelligence.search.problem import ALWAYS, Problem, members
+from retinue._support.bits import members
+from retinue.intelligence.search.problem import ALWAYS, Problem
 
 
 class Landmark(NamedTuple):

@@ -2,9 +2,10 @@
 
 from heapq import heappop, heappush
 
+from retinue._support.bits import members
 from retinue.intelligence.search.greedy import Search
 from retinue.intelligence.search.landmarks import DeadEnd, Landmark, LandmarkCuts
-from retinue.intelligence.search.problem import Problem, members
+from retinue.intelligence.search.problem import Problem
 
 _NO_STEP = -1
 _NEVER = -1

@@ -10,27 +10,13 @@ from operator import and_, attrgetter, or_
 
 from msgspec import Struct
 
+from retinue._support.bits import members
 from retinue.intelligence.search.operators import Facts, Operator
 
 ALWAYS = 0
 """A fact that holds in every state, so that each operator needs at least one."""
 
 _ZEROS = bytes.maketrans(b"01", b"\1\0")
-
-
-def members(bits: int) -> list[int]:
-    """The numbers in a bit set, from the highest."""
-    found = []
-    while bits:
-        highest = bits.bit_length() - 1
-        found.append(highest)
-        bits ^= 1 << highest
-    return found
-
-
-def lowest(bits: int) -> int:
-    """The least number in a bit set."""
-    return (bits & -bits).bit_length() - 1
 
 
 class Step(Struct, eq=False, gc=False):
@@ -133,5 +119,5 @@ def _relevant(
     return chosen ^ impossible, sorted(facts)
 
 
-def _union(negotiation: defaultdict[str, int], facts: Iterable[str]) -> int:
-    return reduce(or_, map(negotiation.__getitem__, facts), 0)
+def _union(by_fact: defaultdict[str, int], facts: Iterable[str]) -> int:
+    return reduce(or_, map(by_fact.__getitem__, facts), 0)

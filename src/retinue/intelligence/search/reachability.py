@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Generator, Sequence
 
+from retinue._support.bits import members
 from retinue.intelligence.search.operators import Facts, Operator
-from retinue.intelligence.search.problem import Problem, members
+from retinue.intelligence.search.problem import Problem
 
 
 def reachable(state: Facts, operators: Sequence[Operator]) -> set[str]:

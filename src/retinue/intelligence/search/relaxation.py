@@ -1,6 +1,7 @@
 """Plans that would work if nothing were ever removed (FF), and how far they really do (YAHSP)."""
 
-from retinue.intelligence.search.problem import Problem, Step, lowest, members
+from retinue._support.bits import lowest, members
+from retinue.intelligence.search.problem import Problem, Step
 
 
 def relaxed_plan(problem: Problem, state: int) -> list[Step] | None:
