@@ -9,7 +9,7 @@ import asyncio
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, NamedTuple, TypeVar, Unpack, overload
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar, Unpack, overload
 
 import msgspec
 
@@ -172,9 +172,11 @@ class _Task(NamedTuple):
     input: Any
 
 
-def _tasks(
-    agent: Agent, name: str, user: User | str | None, inputs: Iterable[Any]
-) -> Iterator[_Task | BatchResult[Any]]:
+_Tasks: TypeAlias = Iterator[_Task | BatchResult[Any]]
+"""An input that cannot be sent has its failure in place of a task."""
+
+
+def _tasks(agent: Agent, name: str, user: User | str | None, inputs: Iterable[Any]) -> _Tasks:
     """An id owes nothing to its input's position, so adding a line repeats no other input."""
     sender = (User(user) if isinstance(user, str) else user).key if user else ""
     seen: Counter[str] = Counter()
@@ -184,7 +186,8 @@ def _tasks(
             if isinstance(agent, WorkflowAgent):
                 content = digest(sender, agent.name_of(plain))
             else:
-                plain = plain if isinstance(plain, str) else _sorted_json(plain)
+                if not isinstance(plain, str):
+                    plain = msgspec.json.encode(plain, order="sorted").decode()
                 content = digest(sender, plain)
         except (ValueError, TypeError) as error:
             yield BatchResult(position, "", "failed", error=str(error))
@@ -193,97 +196,85 @@ def _tasks(
             yield _Task(position, f"{name}.{content}.{seen[content]}", plain)
 
 
-def _sorted_json(value: Any) -> str:
-    return msgspec.json.encode(value, order="sorted").decode()
-
-
+@dataclass
 class _Batch:
     """One run of a batch."""
 
-    def __init__(
-        self,
-        agent: Agent,
-        options: dict[str, Any],
-        on_result: Callable[[BatchResult[Any]], Any] | None,
-        show: Callable[[int], None],
-    ) -> None:
-        self._agent = agent
-        self._options = options
-        self._on_result = on_result
-        self._show = show
-        self._report: BatchReport[Any] = BatchReport()
-        self._put_aside: deque[_Task] = deque()
-        self._error: Exception | None = None
+    agent: Agent
+    options: dict[str, Any]
+    on_result: Callable[[BatchResult[Any]], Any] | None
+    show: Callable[[int], None]
+    report: BatchReport[Any] = field(default_factory=BatchReport)
+    put_aside: deque[_Task] = field(default_factory=deque)
+    error: Exception | None = None
 
-    async def run(
-        self, tasks: Iterator[_Task | BatchResult[Any]], concurrency: int
-    ) -> BatchReport[Any]:
-        self._show(0)
+    async def run(self, tasks: _Tasks, concurrency: int) -> BatchReport[Any]:
+        self.show(0)
         await run_all(self._work(tasks) for _ in range(concurrency))
-        if self._error is not None:
-            raise self._error
-        report = self._report
+        if self.error is not None:
+            raise self.error
+        report = self.report
         for results in (report.results, report.failures, report.waiting):
             results.sort(key=lambda result: result.position)
         return report
 
-    async def _work(self, tasks: Iterator[_Task | BatchResult[Any]]) -> None:
+    async def _work(self, tasks: _Tasks) -> None:
         """An error lets the other inputs finish, since stopping a write leaves it in doubt."""
         try:
-            while self._error is None and (task := next(tasks, None)) is not None:
+            while self.error is None and (task := next(tasks, None)) is not None:
                 if isinstance(task, BatchResult):
                     await self._record(task)
                 else:
                     await self._begin(task)
-            while self._error is None and self._put_aside:
-                await self._record(await self._attempt(self._put_aside.popleft(), is_new=False))
+            while self.error is None and self.put_aside:
+                await self._record(await self._attempt(self.put_aside.popleft(), is_new=False))
         except Exception as error:
-            self._error = self._error or error
+            self.error = self.error or error
 
     async def _begin(self, task: _Task) -> None:
-        conversation = self._agent.conversation(task.conversation_id)
+        conversation = self.agent.conversation(task.conversation_id)
         stored = await conversation.store.read(conversation.key)
-        if stored is not None and stored.held and len(self._put_aside) < _MAX_PUT_ASIDE:
+        if stored is not None and stored.held and len(self.put_aside) < _MAX_PUT_ASIDE:
             # Its holder may be dead or alive. By the end, the hold has run out or the work is done.
-            self._put_aside.append(task)
+            self.put_aside.append(task)
         else:
             await self._record(await self._attempt(task, is_new=stored is None))
 
     async def _attempt(self, task: _Task, *, is_new: bool) -> BatchResult[Any]:
         position, id, input = task
-        conversation = self._agent.conversation(id)
+        conversation = self.agent.conversation(id)
         try:
             if isinstance(conversation, WorkflowConversation):
-                reply = await conversation.start(input, **self._options)
+                reply = await conversation.start(input, **self.options)
                 output = reply.output
             else:
-                reply = await conversation.chat(input, message_id=_MESSAGE_ID, **self._options)
-                output = reply.output if "output" in self._options else reply.text
+                reply = await conversation.chat(input, message_id=_MESSAGE_ID, **self.options)
+                output = reply.output if "output" in self.options else reply.text
         except _FATAL:
             raise
         except RetinueError as error:
-            spent = _spent(await self._agent.conversations.usage(id))
+            spent = _spent(await self.agent.conversations.usage(id))
             return BatchResult(position, id, "failed", error=str(error), **spent)
         is_whole = is_new and not reply.repeated
-        spent = _spent(reply.usage if is_whole else await self._agent.conversations.usage(id))
+        spent = _spent(reply.usage if is_whole else await self.agent.conversations.usage(id))
         if reply.pending or reply.paused:
             return BatchResult(position, id, "waiting", pending=tuple(reply.pending), **spent)
         return BatchResult(position, id, "done", output, **spent)
 
     async def _record(self, result: BatchResult[Any]) -> None:
-        report = self._report
+        report = self.report
         report.tokens += result.tokens
         is_priced = report.cost is not None and result.cost is not None
         report.cost = (report.cost or 0.0) + (result.cost or 0.0) if is_priced else None
         if result.status == "done":
             report.done += 1
-            if self._on_result is None:
+            if self.on_result is None:
                 report.results.append(result)
         else:
             (report.failures if result.status == "failed" else report.waiting).append(result)
-        self._show(report.done + len(report.failures) + len(report.waiting))
-        if self._on_result is not None:
-            await call_hook_safely(self._on_result, result)
+        self.show(report.done + len(report.failures) + len(report.waiting))
+        if self.on_result is not None:
+            await call_hook_safely(self.on_result, result)
         # A model and a store in memory never suspend, and would keep a cancellation waiting.
         await asyncio.sleep(0)
 

@@ -54,11 +54,8 @@ async def cast_ballot(
         fields["veto"] = list_of(label)
         request += " List in `veto` any candidate that must not win."
 
-    def labels_in(output: Any) -> list[str]:
-        return [mark["candidate"] if method == "score" else mark for mark in output["choice"]]
-
     def check(output: Any) -> str | None:
-        listed = labels_in(output)
+        listed = [mark["candidate"] if method == "score" else mark for mark in output["choice"]]
         return "It lists a candidate twice." if len(set(listed)) < len(listed) else None
 
     prompt = paragraphs(question, "The candidates: " + "; ".join(candidates), request)
@@ -66,9 +63,10 @@ async def cast_ballot(
     if not answer.ok:
         return None
     output = answer.output
-    choice: Any = [candidates[label] for label in labels_in(output)]
     if method == "score":
-        choice = {candidates[mark["candidate"]]: mark["score"] for mark in output["choice"]}
+        choice: Any = {candidates[mark["candidate"]]: mark["score"] for mark in output["choice"]}
+    else:
+        choice = [candidates[label] for label in output["choice"]]
     veto = [candidates[label] for label in output.get("veto", ())]
     return Ballot(choice, member.weight, member.name, veto, output["reason"])
 

@@ -18,14 +18,14 @@ from retinue.coordination.checks import check_choice, check_timeout
 from retinue.coordination.exchanges import cut_context
 from retinue.coordination.groups.drawing import END, START, Edge, flowchart, through
 from retinue.coordination.groups.meeting import Meeting
-from retinue.coordination.groups.members import Member, MemberList, as_member, descendants
+from retinue.coordination.groups.members import Member, MemberList, as_member
 from retinue.coordination.groups.prompts import paragraphs
 from retinue.coordination.groups.report import GroupError, Report
 from retinue.core.agent import AgentOptions
 from retinue.core.models import ModelLike
 from retinue.core.text import mark_data
 from retinue.core.tools import plain_value
-from retinue.core.turn import finish_steps
+from retinue.core.turn import family_of, finish_steps
 
 STEPS_PER_AGENT = 50
 
@@ -137,7 +137,7 @@ class Group(Agent):
     def join(self, member: Agent | Member) -> None:
         """Add a member, from the next turn on, to this group and its copies."""
         member = as_member(member)
-        if any(agent.children is self.children for agent in descendants(member.agent)):
+        if any(agent.children is self.children for agent in family_of(member.agent)):
             raise ConfigurationError(
                 f"{member.name} cannot join {self.name}: that would be a cycle of groups."
             )
@@ -194,7 +194,7 @@ class Group(Agent):
                 f"This turn began with {', '.join(missing)} in {self.name}. To finish it, have "
                 "them join again."
             )
-        turn.budget.size_steps(STEPS_PER_AGENT * len(descendants(self)))
+        turn.budget.size_steps(STEPS_PER_AGENT * len(family_of(self)))
         members = [known[name] for name in names]
         stops = self.on_failure == "stop"
         return Meeting(turn, members, instructions, notes, timeout=self.timeout, stops=stops)
@@ -206,7 +206,7 @@ class Group(Agent):
                 f"{', '.join(lacking)} in {self.name} has no model. Give it one, or give the "
                 f"group one: {type(self).__name__}([...], model='openai:gpt-6-luna')."
             )
-        agents = (agent for member in self.members for agent in descendants(member.agent))
+        agents = (agent for member in self.members for agent in family_of(member.agent))
         turn.model_override = next((a.setup.model for a in agents if a.setup.model), None)
 
     async def _opening(self, turn: Turn) -> list[Any]:

@@ -84,10 +84,8 @@ class Meeting:
         self.stream = AnswerStream(turn)
         self._instructions = instructions
         self._timeout = timeout
-        messages = turn.ledger.messages
-        own = (
-            n for n in reversed(range(len(messages))) if messages[n] == turn.record.began.message
-        )
+        messages, request = turn.ledger.messages, turn.record.began.message
+        own = (n for n in reversed(range(len(messages))) if messages[n] == request)
         self.position = next(own, len(messages)) + messages_cut(turn)
         self.thread = f"turn {turn.record.number}"
         self._notes = notes

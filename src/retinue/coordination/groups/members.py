@@ -74,14 +74,6 @@ def check_quorum(quorum: int | None, members: Sequence[Member]) -> None:
         raise ConfigurationError(f"{len(members)} members cannot make a quorum of {quorum}.")
 
 
-def descendants(agent: Agent) -> list[Agent]:
-    """The agent, and everyone below it."""
-    found = [agent]
-    for above in found:
-        found += above.children
-    return found
-
-
 class MemberList:
     """A group's members. One that has left is kept in `known`, to finish turns that had begun."""
 

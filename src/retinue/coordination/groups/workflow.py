@@ -12,7 +12,7 @@ from retinue.coordination.groups.group import Group, GroupOptions
 from retinue.coordination.groups.meeting import Meeting
 from retinue.coordination.groups.patterns import conclude
 from retinue.coordination.groups.prompts import paragraphs, quoted
-from retinue.coordination.groups.report import Answer, GroupError
+from retinue.coordination.groups.report import Answer, AnswerStatus, GroupError
 from retinue.coordination.groups.steps import Results, Step, Work, as_tool, in_order
 from retinue.core.turn import Suspended, gather
 
@@ -206,11 +206,9 @@ class _Run:
             tool = structs.replace(tool, timeout=seconds)
         key = meeting.record(Answer(stage, tool.name, "waiting")).key
         outcome = await meeting.turn.attempt(key, tool, given)
-        answer = Answer(stage, tool.name, "ok", outcome.text, outcome.value)
-        if not outcome.ok:
-            timed_out = outcome.failure == "timeout"
-            answer = structs.replace(answer, status="timeout" if timed_out else "failed")
-        return meeting.record(answer)
+        failure: AnswerStatus = "timeout" if outcome.failure == "timeout" else "failed"
+        status = "ok" if outcome.ok else failure
+        return meeting.record(Answer(stage, tool.name, status, outcome.text, outcome.value))
 
     def _results(self, names: set[str]) -> Results:
         answers = {name: self.answers[name] for name in names if self.answers[name].ok}

@@ -12,7 +12,7 @@ from retinue.core.memory import Ranker, rank
 from retinue.core.turn import revise_context
 from retinue.intelligence.context.recording import PRECEDENTS
 from retinue.intelligence.context.sharing import SharedPrecedent, SharedStore
-from retinue.intelligence.context.storage import MAX_SEARCHED, TraceStore
+from retinue.intelligence.context.storage import TraceStore
 from retinue.intelligence.context.traces import Trace
 
 Precedent = TypeVar("Precedent", bound=Trace | SharedPrecedent)
@@ -37,7 +37,7 @@ async def brief(setup: Setup, count: int, ranker: Ranker | None, reader: Turn) -
     if turn.is_shared:
         return None
     agent, tenant = turn.key.agent, turn.user.tenant if turn.user else ""
-    shared = await SharedStore(turn.store, agent, tenant).latest(MAX_SEARCHED)
+    shared = await SharedStore(turn.store, agent, tenant).latest()
     known: list[Trace | SharedPrecedent] = [*await _own_precedents(turn), *shared]
     chosen = await most_like(turn.text, known, count, ranker)
     if not chosen:

@@ -16,7 +16,7 @@ from retinue.core.stores import ConversationKey, Store
 from retinue.core.text import digest, json_text
 from retinue.core.tools import Returnable
 from retinue.intelligence.context.recording import MAX_CHARACTERS
-from retinue.intelligence.context.storage import latest_first
+from retinue.intelligence.context.storage import MAX_SEARCHED, latest_first
 from retinue.intelligence.context.traces import Trace
 
 _MIN_LETTERS = 3
@@ -97,11 +97,11 @@ class SharedStore:
         """Withdraw a turn's precedent. Says whether there was one."""
         return await self._records.erase(latest_first(trace))
 
-    async def latest(self, most: int) -> list[SharedPrecedent]:
-        """The latest first."""
+    async def latest(self) -> list[SharedPrecedent]:
+        """As many as are searched, the latest first."""
         found = []
         async for record in self._records.scan():
             found.append(convert(record.value, SharedPrecedent))
-            if len(found) >= most:
+            if len(found) >= MAX_SEARCHED:
                 break
         return found

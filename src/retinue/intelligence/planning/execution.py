@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from retinue.intelligence.planning.planner import Planner
 
 T = TypeVar("T")
+_Status = Literal["done", "failed", "ineffective", "refused"]
 
 _REQUEST = "planning/request"
 _CURRENT_STEP = "planning.doing"
@@ -45,7 +46,7 @@ class Attempt(Struct, frozen=True):
     """One step that was tried. It is `ineffective` if it ran and the world shows no effect."""
 
     step: str
-    status: Literal["done", "failed", "ineffective", "refused"]
+    status: _Status
     text: str = ""
 
 
@@ -204,19 +205,17 @@ class PlanRun:
         if refused:
             self.attempts.append(Attempt(step.name, "refused", text))
             raise Stopped(f"{step.name} was not allowed. {text}")
+        status: _Status = "done" if outcome.ok else "failed"
         if edited is not None:
             ran = operator_of(action.tool, edited).name
-            self.attempts.append(Attempt(ran, "done" if outcome.ok else "failed", text))
+            self.attempts.append(Attempt(ran, status, text))
             # To seek the goal by another route would overrule that person.
             raise Stopped(f"A person changed {step.name} to {ran}.")
-        if not outcome.ok:
-            self.attempts.append(Attempt(step.name, "failed", text))
-        elif missing := set(step.adds) - before - self.facts:
-            text = f"It ran, but this does not hold: {listed(missing)}."
-            self.attempts.append(Attempt(step.name, "ineffective", text))
-        else:
-            self.attempts.append(Attempt(step.name, "done", text))
-        return self.attempts[-1].status == "done"
+        missing = set(step.adds) - before - self.facts
+        if outcome.ok and missing:
+            status, text = "ineffective", f"It ran, but this does not hold: {listed(missing)}."
+        self.attempts.append(Attempt(step.name, status, text))
+        return status == "done"
 
     async def call(
         self, tool: Tool, arguments: Mapping[str, Any], step: Operator | None = None
@@ -226,10 +225,8 @@ class PlanRun:
         was_settled = key in turn.record.steps
         self._latest_call = [turn.record.number, key]
         if step is not None and not was_settled:
-            values, schemas = (
-                self.actions[step.name].arguments,
-                tool.parameters.get("properties", {}),
-            )
+            values = self.actions[step.name].arguments
+            schemas = tool.parameters.get("properties", {})
             noted = {
                 "call": self._latest_call,
                 "why": f"It adds {listed(step.adds)}, towards {self.purpose}.",
