@@ -104,12 +104,10 @@ def _message_in(value: Any) -> str:
     names = ("error", "message", "Message", "detail")
     message = _message_in(next(filter(None, map(value.get, names)), None))
     metadata = value.get("metadata")
-    # A gateway's own message says only that the provider behind it failed.
-    return (
-        f"{message}: {metadata['raw']}"
-        if isinstance(metadata, dict) and "raw" in metadata
-        else message
-    )
+    if isinstance(metadata, dict) and "raw" in metadata:
+        # A gateway's own message says only that the provider behind it failed.
+        return f"{message}: {metadata['raw']}"
+    return message
 
 
 def _status_in(value: Any) -> int | None:

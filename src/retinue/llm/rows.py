@@ -1,5 +1,7 @@
 """The providers, as rows of data. Each name and alias is a `retinue.providers` plug-in too."""
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from retinue.llm.provider import Provider
@@ -375,46 +377,28 @@ _HOSTS = (
     Provider("wandb", "https://api.inference.wandb.ai/v1", "WANDB_API_KEY"),
 )
 
+_open_server = partial(Provider, needs_key=False, open_models=True)
 _SERVERS = (
-    Provider(
+    _open_server(
         "ollama",
         "http://127.0.0.1:11434/v1",
-        needs_key=False,
         url_variable="OLLAMA_BASE_URL",
         checked="live",
         schemas_need_chat=True,
-        open_models=True,
         media=("image",),
         echo_reasoning=("reasoning",),
         honours_tool_choice=False,
     ),
-    Provider(
+    _open_server(
         "llamacpp",
         "http://127.0.0.1:8080/v1",
         "LLAMACPP_API_KEY",
-        needs_key=False,
         checked="live",
         schemas_need_chat=True,
-        open_models=True,
     ),
-    Provider(
-        "lmstudio",
-        "http://127.0.0.1:1234/v1",
-        "LMSTUDIO_API_KEY",
-        needs_key=False,
-        open_models=True,
-    ),
-    Provider(
-        "vllm",
-        "http://127.0.0.1:8000/v1",
-        "VLLM_API_KEY",
-        needs_key=False,
-        open_models=True,
-        echo_reasoning=_EITHER_FIELD,
-    ),
-    Provider(
-        "sglang", "http://127.0.0.1:30000/v1", "SGLANG_API_KEY", needs_key=False, open_models=True
-    ),
+    _open_server("lmstudio", "http://127.0.0.1:1234/v1", "LMSTUDIO_API_KEY"),
+    _open_server("vllm", "http://127.0.0.1:8000/v1", "VLLM_API_KEY", echo_reasoning=_EITHER_FIELD),
+    _open_server("sglang", "http://127.0.0.1:30000/v1", "SGLANG_API_KEY"),
     Provider("litellm", "http://127.0.0.1:4000/v1", "LITELLM_API_KEY", needs_key=False),
     Provider("openai-compatible", needs_key=False, checked="live"),
 )

@@ -51,16 +51,13 @@ class BatchQueue:
         """The body of the answer to a request with this digest."""
         self.callers += 1
         try:
-            return await self._answer(key, body)
+            while slot := self._receipts.take(key):
+                # What failed in an earlier run, or is too old to be kept, is sent again.
+                if isinstance(result := await self._collect(slot), bytes):
+                    return result
+            result = await self._collect(await self._submit(key, body))
         finally:
             self.callers -= 1
-
-    async def _answer(self, key: str, body: bytes) -> bytes:
-        while slot := self._receipts.take(key):
-            # What failed in an earlier run, or is too old for the provider to have, is sent again.
-            if isinstance(result := await self._collect(slot), bytes):
-                return result
-        result = await self._collect(await self._submit(key, body))
         if isinstance(result, ModelError):
             raise result
         return result

@@ -59,10 +59,7 @@ class AnthropicCodec(Codec):
         return {} if self._on_vertex else {"anthropic-version": "2023-06-01"}
 
     def streams(self, request: ModelRequest, *, wanted: bool) -> bool:
-        if wanted:
-            return True
-        cap: int = claude_settings(self, request)["max_tokens"]
-        return cap > _LONGEST_UNSTREAMED
+        return wanted or claude_settings(self, request)["max_tokens"] > _LONGEST_UNSTREAMED
 
     def encode(self, request: ModelRequest, *, stream: bool) -> Json:
         body = claude_settings(self, request)

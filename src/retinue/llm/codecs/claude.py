@@ -1,15 +1,12 @@
 """Claude's rules for thinking and schemas, in every protocol that reaches it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from retinue import Message, ModelRequest
-from retinue.llm.codecs.base import Codec, schema_in_words
+from retinue.llm.codecs.base import Codec, Json, schema_in_words
 from retinue.llm.codecs.layout import is_stale, noted, pieces
 from retinue.llm.codecs.names import wire_name
 from retinue.llm.codecs.schemas import closed_schema, complexity
-
-Json = dict[str, Any]
 
 _LEAST_BUDGET = 1_024
 _MOST_OPTIONAL = 24

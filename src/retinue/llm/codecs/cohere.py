@@ -81,9 +81,9 @@ class CohereCodec(Codec):
                 call_id = wire_id(message.call_id, longest=_MAX_ID)
                 wire.append({"role": "tool", "tool_call_id": call_id, "content": text})
                 attached += self.attached(message, request)
-            elif message.role == "assistant":
-                wire.append(self._assistant(message))
-            elif message.attachments:
+            elif message.role == "assistant" and message.tool_calls:
+                wire.append(self._with_calls(message))
+            elif message.role != "assistant" and message.attachments:
                 wire.append({"role": message.role, "content": self.user_parts(message, request)})
             else:
                 wire.append({"role": message.role, "content": text})
@@ -91,10 +91,7 @@ class CohereCodec(Codec):
             wire.append({"role": "user", "content": [self.text_part(ATTACHED), *attached]})
         return wire or [{"role": "user", "content": OPENING}]
 
-    def _assistant(self, message: Message) -> Json:
-        if not message.tool_calls:
-            text = message.text if message.text.strip() else NOTHING
-            return {"role": "assistant", "content": text}
+    def _with_calls(self, message: Message) -> Json:
         calls = [
             {
                 "id": wire_id(call.id, longest=_MAX_ID),

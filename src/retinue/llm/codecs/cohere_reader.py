@@ -18,6 +18,9 @@ class _Counts(Struct):
     input_tokens: float | None = None
     output_tokens: float | None = None
 
+    def counted(self, model: str) -> Usage:
+        return Usage(int(self.input_tokens or 0), int(self.output_tokens or 0), model)
+
 
 class _Usage(Struct):
     tokens: _Counts | None = None
@@ -161,13 +164,8 @@ class CohereReader(Reader):
     def usage(self) -> Usage:
         """The counts are of all tokens, but Cohere does not bill those of its own template."""
         usage = self._end.usage or _Usage()
-        tokens = usage.tokens or usage.billed_units or _Counts()
+        tokens = (usage.tokens or usage.billed_units or _Counts()).counted(self.model)
         read = int(usage.cached_tokens or 0)
-        prompt, output = int(tokens.input_tokens or 0), int(tokens.output_tokens or 0)
-        billed = None
-        if (units := usage.billed_units) is not None:
-            paid_for = Usage(
-                int(units.input_tokens or 0), int(units.output_tokens or 0), self.model
-            )
-            billed = cost_of(paid_for)
-        return Usage(max(prompt - read, 0), output, self.model, read, billed=billed)
+        billed = cost_of(usage.billed_units.counted(self.model)) if usage.billed_units else None
+        prompt = max(tokens.input_tokens - read, 0)
+        return Usage(prompt, tokens.output_tokens, self.model, read, billed=billed)

@@ -66,13 +66,12 @@ class GeminiCodec(Codec):
             self._add_tools(body, request)
             settings |= body.pop("generationConfig", {})
         if schema is not None:
-            if self.provider.schemas != "native" or (exclusive and "tools" in body):
-                system = with_schema_in_words(system, schema)
-            else:
+            is_native = self.provider.schemas == "native" and not (exclusive and "tools" in body)
+            if is_native:
                 settings["responseMimeType"] = "application/json"
                 settings["responseJsonSchema"] = modern_schema(schema)
-                if not self.facts.sees_schema:
-                    system = with_schema_in_words(system, schema)
+            if not (is_native and self.facts.sees_schema):
+                system = with_schema_in_words(system, schema)
         if self.effort is not None:
             settings["thinkingConfig"] = self._thinking(self.effort)
         if system:
@@ -99,10 +98,8 @@ class GeminiCodec(Codec):
         choice = request.tool_choice
         # `toolConfig` governs only functions, so Google's own tools are forbidden by omission.
         offered = [tool for tool in request.tools if tool.hosted and choice != "none"]
-        has_only_its_own = len(offered) == len(request.tools)
-        if any(tool.name == choice for tool in offered) or (
-            choice == "required" and has_only_its_own
-        ):
+        must_use_one = choice == "required" and len(offered) == len(request.tools)
+        if must_use_one or any(tool.name == choice for tool in offered):
             raise CannotHost(f"{self.name} cannot be made to call a hosted tool.")
         for form in [self.hosted_form(tool.hosted) or {} for tool in offered]:
             if "generationConfig" in form:

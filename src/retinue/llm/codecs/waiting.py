@@ -5,11 +5,7 @@ in the next request. Anthropic refuses that request if the message between them 
 results, and refuses every later one if the call never got its result.
 """
 
-from typing import Any
-
-from retinue.llm.codecs.base import NOTHING
-
-Json = dict[str, Any]
+from retinue.llm.codecs.base import NOTHING, Json
 
 _CALLS = ("server_tool_use", "mcp_tool_use")
 

@@ -80,15 +80,14 @@ class LocalModel:
             name=f"local:{weights.name}",
             tool_rounds=configuration.tool_rounds or facts_of("local", weights.name).tool_rounds,
         )
+        temperature = configuration.temperature
         configuration = dataclasses.replace(
             configuration,
             model=weights.name,
             base_url=server.url,
             api_key=server.key,
             price=self.profile.price,
-            temperature=TEMPERATURE
-            if configuration.temperature is None
-            else configuration.temperature,
+            temperature=TEMPERATURE if temperature is None else temperature,
         )
         row = Provider(
             "local",
