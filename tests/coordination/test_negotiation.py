@@ -1,3 +1,4 @@
+import asyncio
 import random
 
 import pytest
@@ -95,3 +96,17 @@ async def test_a_model_cannot_give_the_item_away_or_learn_the_other_limit():
     assert "123" not in "".join(prompts(model))
     leaver = c.Party(80, 100, lambda position: None)
     assert (await c.bargain("x", buyer=c.Party(123, 10), seller=leaver)).status == "walked_away"
+
+
+async def test_a_members_role_and_timeout_apply_outside_a_group():
+    keen = says("keen", {"terms": "today", "price": 5})
+    members = {
+        "keen": c.Member(keen, role="Bid low."),
+        "slow": c.Member(says("slow", never), timeout=0.01),
+    }
+    async with asyncio.timeout(10):
+        contract = await c.contract_net("Paint", members)
+    assert prompts(keen)[0].startswith("Your part in the group: Bid low.\n\nPaint")
+    assert [(failure.member, failure.status) for failure in contract.failures] == [
+        ("slow", "timeout")
+    ]

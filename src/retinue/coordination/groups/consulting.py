@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from retinue import Agent, ConfigurationError, OutputError, RetinueError
 from retinue.coordination.groups.meeting import AskOptions, Meeting
-from retinue.coordination.groups.members import Member, as_member
+from retinue.coordination.groups.members import Member, as_member, with_role
 from retinue.coordination.groups.report import Answer, AnswerStatus
 
 
@@ -19,14 +19,15 @@ async def consult(
     """`Meeting.ask`. Without a meeting, the agent answers in a new conversation of its own."""
     if meeting is not None:
         return await meeting.ask(stage, member, prompt, **options)
-    agent = as_member(member).agent
+    member = as_member(member)
+    agent, prompt = member.agent, with_role(member, prompt)
     conversation = agent.conversation()
 
     def ended(status: AnswerStatus, text: str, output: Any = None) -> Answer:
         return Answer(stage, agent.name, status, text, output)
 
     try:
-        async with asyncio.timeout(options.get("timeout")):
+        async with asyncio.timeout(options.get("timeout") or member.timeout):
             reply = await conversation.chat(prompt, output=options.get("output"))
     except ConfigurationError:
         raise

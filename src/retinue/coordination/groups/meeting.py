@@ -14,7 +14,7 @@ from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 
 from retinue import Agent, InvalidAnswer, ToolError, Turn
 from retinue.coordination.exchanges import earlier_exchange, messages_cut
-from retinue.coordination.groups.members import Member, as_member
+from retinue.coordination.groups.members import Member, as_member, with_role
 from retinue.coordination.groups.prompts import paragraphs
 from retinue.coordination.groups.report import Answer, AnswerStatus, GroupError
 from retinue.coordination.groups.streaming import AnswerStream
@@ -116,8 +116,7 @@ class Meeting:
         """One member's answer. A failure is recorded, and raises `GroupError` if it is required."""
         member = as_member(member)
         key = self.record(Answer(stage, member.name, "waiting")).key
-        if member.role:
-            prompt = f"Your part in the group: {member.role}\n\n{prompt}"
+        prompt = with_role(member, prompt)
         is_streamed = options.get("final") and self.turn.is_streamed
         with self.stream.following(member.name) if is_streamed else nullcontext():
             status, text, output = await self._delegate(key, member, prompt, options)

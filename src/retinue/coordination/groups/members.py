@@ -68,6 +68,11 @@ def as_member(member: Agent | Member) -> Member:
     return member if isinstance(member, Member) else Member(member)
 
 
+def with_role(member: Member, prompt: str) -> str:
+    """A task for a member, which tells it its role if it has one."""
+    return f"Your part in the group: {member.role}\n\n{prompt}" if member.role else prompt
+
+
 def check_quorum(quorum: int | None, members: Sequence[Member]) -> None:
     """Refuse a quorum that these members could never make."""
     if quorum is not None and check_count("quorum", quorum) > len(members):
