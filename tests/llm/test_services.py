@@ -76,6 +76,17 @@ async def test_the_plug_ins_take_a_models_name(server, monkeypatch):
         await HostedSpeech("openai").speak("Hi")
 
 
+async def test_a_speech_error_names_the_model_that_was_asked(server):
+    server.default = Raw('{"error": {"code": "model_not_found", "message": "No."}}', 404)
+    # A retired model that only listens must not be blamed for a failure to speak.
+    speech = HostedSpeech(server.model("openai_chat", model="gpt-5-mini"), speech_model="voice-1")
+    with pytest.raises(ModelError, match=r"^openai:voice-1 answered 404"):
+        await speech.speak("Hi")
+    speech = HostedSpeech(server.model("openai_chat", model=""), speech_model="gpt-5-mini")
+    with pytest.raises(ModelError, match=r"^openai:gpt-5-mini was retired on 2026-12-11"):
+        await speech.speak("Hi")
+
+
 async def test_transcription_is_a_form_that_a_server_can_read():
     async def transcribe(request):
         form = await request.post()

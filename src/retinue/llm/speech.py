@@ -59,7 +59,11 @@ class HostedSpeech:
         self._speaker = speech_model or (named if speaks else row.speech_model)
         self._voice = voice or row.voice
         self._retry = retry
-        self._endpoint = Endpoint(configuration, row)
+        # An endpoint's errors name its model, and say if that has been retired.
+        self._endpoints = {
+            name: Endpoint(dataclasses.replace(configuration, model=name), row)
+            for name in (self._listener, self._speaker)
+        }
 
     async def transcribe(self, audio: bytes, media_type: str) -> str:
         """What is said in a recording."""
@@ -74,7 +78,8 @@ class HostedSpeech:
         subtype = media_type.partition("/")[2]
         fields, name = {"model": model, **self._configuration.body}, _ENDINGS.get(subtype, subtype)
         body, content_type = multipart(fields, f"audio.{name}", media_type, audio)
-        ask = partial(self._endpoint.ask, "/audio/transcriptions", body, _Transcript, content_type)
+        endpoint = self._endpoints[model]
+        ask = partial(endpoint.ask, "/audio/transcriptions", body, _Transcript, content_type)
         return (await retrying(ask, self._retry)).text.strip()
 
     async def speak(self, text: str, *, voice: str | None = None) -> tuple[bytes, str]:
@@ -85,11 +90,12 @@ class HostedSpeech:
             raise ConfigurationError(f"Name a voice of {self._row.name}:{model}.")
         if self._row.protocol == "gemini":
             return await self._speak_with_gemini(model, text, voice)
-        body = self._endpoint.encode({"model": model, "input": text, "voice": voice})
-        fetch = partial(self._endpoint.fetch, "/audio/speech", body)
+        endpoint = self._endpoints[model]
+        body = endpoint.encode({"model": model, "input": text, "voice": voice})
+        fetch = partial(endpoint.fetch, "/audio/speech", body)
         audio, media_type = await retrying(fetch, self._retry)
         if not audio or media_type.startswith(("text/", "application/json")):
-            raise self._endpoint.error(failure(self._endpoint.name, audio))
+            raise endpoint.error(failure(endpoint.name, audio))
         return audio, media_type if media_type.startswith("audio/") else "audio/mpeg"
 
     def _required(self, model: str, job: str) -> str:
