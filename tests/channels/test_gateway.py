@@ -233,8 +233,30 @@ async def test_strangers_are_refused_until_they_pair(board):
         assert "not know" in await say(gateway, f"pair {code}", "bob")
         assert await say(gateway, "b") == "b"
         assert await gateway.access.unpair("board:ann")
+        await say(gateway, f"pair {code}")
         await say(gateway, "c")
     assert len(model.requests) == 1
+
+
+async def test_a_pairing_that_an_outage_cut_short_ends_when_its_code_comes_again(
+    board, monkeypatch
+):
+    agent = Agent(ScriptedModel(then=echo))
+    write = agent.store.write_record
+
+    async def fail_once(namespace, record, *arguments):
+        if not record.key.startswith("paired/"):
+            return await write(namespace, record, *arguments)
+        monkeypatch.undo()
+        raise StoreError("The disk is full.")
+
+    monkeypatch.setattr(agent.store, "write_record", fail_once)
+    async with gateway_of(agent, board, allow=[]) as gateway:
+        pairing = message(f"pair {await gateway.access.new_code()}")
+        with pytest.raises(StoreError):
+            await gateway.accept("board", pairing)
+        await gateway.accept("board", pairing)
+        assert await say(gateway, "a") == "a"
 
 
 async def test_an_unverified_sender_never_shares_a_name_or_a_history(board):

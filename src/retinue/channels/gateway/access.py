@@ -64,20 +64,22 @@ class Access:
         await self._records.put(_code(code), None, ttl=seconds)
         return code
 
-    async def pair(self, code: str, person: str) -> bool:
-        """Use up a code. Says whether it was good, also when this person sends it again."""
+    async def pair(self, code: str, person: str) -> None:
+        """Use up a code, if it is good, and admit its sender.
+
+        The same person may send it again, which finishes a pairing that an outage cut short.
+        """
         key = _code(code)
         record = await self._records.get(key)
         if record is None or person.startswith(UNVERIFIED):
-            return False
-        if record.value is not None:
-            return bool(record.value == person)
-        if not await self._records.compare_and_set(
-            key, person, version=record.version, ttl=PAIRING_SECONDS
-        ):
-            return False
-        await self._records.put(_paired(person), person)
-        return True
+            return
+        is_theirs = record.value == person
+        if record.value is None:
+            is_theirs = await self._records.compare_and_set(
+                key, person, version=record.version, ttl=PAIRING_SECONDS
+            )
+        if is_theirs:
+            await self._records.put(_paired(person), person)
 
     async def paired(self) -> list[str]:
         """Everyone who has paired."""
@@ -85,14 +87,11 @@ class Access:
 
     async def unpair(self, person: str) -> bool:
         """Make someone a stranger again. Says whether they had paired."""
-        return await self._records.delete(_paired(person))
-
-    async def forget(self, person: str) -> None:
-        """Unpair someone, and remove the codes that they have used."""
-        await self.unpair(person)
+        # The codes that they have used go first, or they could pair again with one.
         async for record in self._records.scan("code/"):
             if record.value == person:
                 await self._records.delete(record.key)
+        return await self._records.delete(_paired(person))
 
 
 def _code(code: str) -> str:

@@ -34,7 +34,7 @@ class ChannelData:
     async def erase(self, store: Store, user: User) -> None:
         if not _is_on_a_channel(user):
             return
-        await self._access.forget(user.id)
+        await self._access.unpair(user.id)
         # A mail that only claims their address has that address in it too.
         for person in (user.id, UNVERIFIED + user.id):
             own, archive = id_part(person), self._agent.conversations
