@@ -6,7 +6,7 @@ import pytest
 
 from retinue import Agent, InvalidRequest, Memory, OutcomeUnknown
 from retinue.channels import ChannelLimits
-from retinue.core.channels import Incoming, Place, TryLater
+from retinue.core.channels import File, Incoming, Place, TryLater
 from retinue.quality import Redaction
 from retinue.testing import ScriptedModel, call
 from tests.channels.fakes import until
@@ -66,6 +66,17 @@ async def test_dead_letters_are_redacted(board, sqlite_url):
         letters = await gateway.aside.all()
     assert len(letters) == 3 and "ann@home.example" in str(letters)
     assert CARD not in str(letters) + stored(sqlite_url)
+
+
+async def test_the_names_of_a_dead_letters_files_are_stored_redacted(board, sqlite_url):
+    agent = Agent(
+        ScriptedModel(), store=sqlite_url, name="shop", capabilities=[Redaction(journal=True)]
+    )
+    async with gateway_of(agent, board, limits=ChannelLimits(files=0)) as gateway:
+        await say(gateway, "Here", files=(File(f"card {CARD}", "image/png", b"png"),))
+        (letter,) = await gateway.aside.all()
+    assert letter.content["message"]["files"][0]["name"].startswith("card ")
+    assert CARD not in stored(sqlite_url)
 
 
 async def throttled():

@@ -121,7 +121,7 @@ class DeadLetters:
                 name: part if name in _NOT_WRITTEN else self._redacted_part(part)
                 for name, part in value.items()
             }
-        if isinstance(value, list):
+        if isinstance(value, list | tuple):
             return [self._redacted_part(part) for part in value]
         return self._agent.view.text(value) if isinstance(value, str) else value
 
