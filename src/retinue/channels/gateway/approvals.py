@@ -5,6 +5,7 @@ import logging
 import re
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import msgspec
 from msgspec import Struct
@@ -16,8 +17,8 @@ from retinue.channels.gateway.arrival import Asker
 from retinue.channels.gateway.commands import CODE_LENGTH
 from retinue.channels.gateway.limits import DAY
 from retinue.channels.gateway.outbox import Address, Outbox
+from retinue.channels.gateway.records import conversation_records
 from retinue.core.channels import Button
-from retinue.core.stores import ConversationKey
 from retinue.core.text import digest
 
 logger = logging.getLogger("retinue.channels")
@@ -38,33 +39,32 @@ class Ticket(Struct, frozen=True):
     cause: str
 
 
+@dataclass
 class Approvals:
-    """Asks the right people about each pending item, once."""
+    """Asks the right people about each pending item, once.
 
-    def __init__(
-        self,
-        agent: Agent,
-        codes: Records,
-        outbox: Outbox,
-        approvers: People,
-        route: Address | None,
-        roles: Mapping[str, People],
-    ) -> None:
-        self._agent = agent
-        self._codes = codes
-        self._outbox = outbox
-        self._approvers = approvers
-        self._route = route
-        self._roles = roles
+    Tickets hold arguments, so they are stored with their conversation and erased with it.
+
+    Attributes:
+        codes: The id of the conversation that each code belongs to.
+        route: The chat for approvals, if there is one.
+    """
+
+    agent: Agent
+    codes: Records
+    outbox: Outbox
+    approvers: People
+    route: Address | None
+    roles: Mapping[str, People]
 
     async def conversation_of(self, code: str) -> str | None:
         """The id of the conversation that a code belongs to."""
-        record = await self._codes.get(code)
+        record = await self.codes.get(code)
         return record.value if record else None
 
     async def find(self, conversation: str, code: str) -> Ticket | None:
         """The ticket with a code."""
-        record = await self._tickets(conversation).get(f"ticket/{code}")
+        record = await conversation_records(self.agent, conversation).get(f"ticket/{code}")
         return msgspec.convert(record.value, Ticket) if record else None
 
     async def issue(self, ticket: Ticket) -> bool:
@@ -73,47 +73,47 @@ class Approvals:
         code = code_of(conversation, ticket.item)
         if earlier := await self.find(conversation, code):
             return earlier.cause == ticket.cause
-        await self._codes.tie(code, self._key(conversation))
-        await self._codes.put(code, conversation, ttl=_TICKET_SECONDS)
-        await self._tickets(conversation).put(f"ticket/{code}", ticket)
+        await self.codes.tie(code, self.agent.conversation(conversation).key)
+        await self.codes.put(code, conversation, ttl=_TICKET_SECONDS)
+        await conversation_records(self.agent, conversation).put(f"ticket/{code}", ticket)
         return True
 
     def decider(self, person: str) -> User:
         """A person with their roles, which an approval may ask for."""
-        return User(person, [role for role, people in self._roles.items() if person in people])
+        return User(person, [role for role, people in self.roles.items() if person in people])
 
     def may_decide(self, person: str, ticket: Ticket) -> bool:
         """Approvers decide what their roles allow. A question is also for whoever led to it."""
         if not set(ticket.item.roles).issubset(self.decider(person).roles):
             return False
         is_theirs = _is_question(ticket) and person == ticket.asker.person
-        return is_theirs or person in self._approvers
+        return is_theirs or person in self.approvers
 
     def is_for_approvers(self, reader: str, address: Address) -> bool:
         """Whether this is the chat for approvals, or the private chat of an approver."""
-        route = self._route
+        route = self.route
         if route and (route.channel, route.place.chat) == (address.channel, address.place.chat):
             return True
-        return reader in self._approvers and not address.place.shared
+        return reader in self.approvers and not address.place.shared
 
     def may_list_all(self, person: str, address: Address) -> bool:
         """Approvers see everyone's items, but only where the others cannot."""
-        return person in self._approvers and self.is_for_approvers(person, address)
+        return person in self.approvers and self.is_for_approvers(person, address)
 
     def as_shown(self, ticket: Ticket, reader: str, address: Address) -> Ticket:
         """A ticket with its real values where only approvers read, and redacted anywhere else."""
         if self.is_for_approvers(reader, address):
             return ticket
-        return msgspec.structs.replace(ticket, item=self._agent.view.item(ticket.item))
+        return msgspec.structs.replace(ticket, item=self.agent.view.item(ticket.item))
 
     def address_for(self, ticket: Ticket) -> Address | None:
         """Where the card goes; None if nobody who can decide would see it."""
         asker = ticket.asker
         if _is_question(ticket):
             return asker.address
-        if self._route is not None:
-            return self._route
-        if asker.person in self._approvers or asker.address.place.shared:
+        if self.route is not None:
+            return self.route
+        if asker.person in self.approvers or asker.address.place.shared:
             return asker.address
         return None
 
@@ -127,29 +127,22 @@ class Approvals:
         self, ticket: Ticket, to: Address | None, reader: str, id: str = "", heading: str = ""
     ) -> None:
         """Post a ticket's card. `reader` is who reads it, if `to` is a private chat."""
-        code = code_of(ticket.asker.conversation, ticket.item)
+        conversation = ticket.asker.conversation
         if to is None:
             logger.warning(
                 "%s waits for a person in %r, and there is no place for approvals to go.",
                 ticket.item.tool,
-                ticket.asker.conversation,
+                conversation,
             )
             return
+        code = code_of(conversation, ticket.item)
         shown = self.as_shown(ticket, reader, to)
         text, buttons = _card(shown, code)
         if shown.item.arguments != ticket.item.arguments and not _is_question(ticket):
             text += "\n\nSome values are hidden. An approver gets them with `!pending`, in private."
-        conversation = ticket.asker.conversation
-        await self._outbox.post(
+        await self.outbox.post(
             f"card {code} {id}", to, heading + text, conversation, buttons=buttons
         )
-
-    def _tickets(self, conversation: str) -> Records:
-        """They hold arguments, so they are erased with their conversation."""
-        return Records(self._agent.store, self._key(conversation).namespace)
-
-    def _key(self, conversation: str) -> ConversationKey:
-        return ConversationKey(self._agent.name, conversation)
 
 
 def _is_question(ticket: Ticket) -> bool:
@@ -207,15 +200,10 @@ def _card(ticket: Ticket, code: str) -> tuple[str, tuple[Button, ...]]:
         how = "the value" if len(fields) == 1 else "a line of `name: value` for each"
         text = f"{note}\n\n{listed}\n\nReply with `answer {code}`, followed by {how}."
         return text, (Button("Decline", deny),)
-    if item.form is not None:
-        whose = f"**{literal(item.tool)}** for {literal(ticket.asker.person)}"
-        return f"Approval needed: {whose}\n\n{note}", (
-            Button("Approve", approve),
-            Button("Deny", deny),
-        )
-    if item.kind == "unknown_outcome":
+    if item.form is None and item.kind == "unknown_outcome":
         happened = Button("It happened", f"done {code}")
         buttons = (happened, Button("Run it again", approve), Button("Leave it", deny))
         return f"Did this happen? {summary(ticket)}\n\n{note}", buttons
-    text = f"Approval needed: {summary(ticket)}\n\n{note}"
+    whose = f"**{literal(item.tool)}** for {literal(ticket.asker.person)}"
+    text = f"Approval needed: {summary(ticket) if item.form is None else whose}\n\n{note}"
     return text, (Button("Approve", approve), Button("Deny", deny))

@@ -8,12 +8,14 @@ Turns that failed are the agent's own dead letters, and are only listed here.
 import logging
 import re
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct, structs
 
-from retinue import Agent, ConfigurationError, Records
+from retinue import Agent, ConfigurationError, Records, StoreError
 from retinue.channels.gateway.limits import DAY
 from retinue.channels.gateway.records import id_part
 from retinue.core.text import digest, shorten
@@ -51,13 +53,13 @@ class DeadLetters:
         self._records = records
 
     async def keep(
-        self, kind: Kind, channel: str, content: Any, reason: str, conversation: str | None
+        self, kind: Kind, channel: str, content: Any, reason: str, conversation: str
     ) -> None:
         """Store and log. The log gets no content."""
+        content = msgspec.to_builtins(content)
         id = digest(kind, channel, content)[:12]
-        item = self._redacted(
-            DeadLetter(id, kind, channel, reason, time.time(), content, conversation or "")
-        )
+        item = DeadLetter(id, kind, channel, reason, time.time(), content, conversation)
+        item = self._redacted(item)
         if kind == "unread":
             content = shorten(item.content, KEPT_CHARACTERS)
         elif kind == "unanswered":
@@ -69,10 +71,27 @@ class DeadLetters:
         await self._records.put(id, item, ttl=KEPT_SECONDS)
         logger.warning("Set aside %s, %s on %s: %r", id, kind, channel, item.reason)
 
+    @asynccontextmanager
+    async def keeping_failure(
+        self, kind: Kind, channel: str, content: Any, conversation: str
+    ) -> AsyncIterator[None]:
+        """Set a message aside if the block fails, since it would hold up its queue for ever.
+
+        Only an outage of the store is raised, as that is worth another try.
+        """
+        try:
+            yield
+        except StoreError:
+            raise
+        except Exception as error:
+            logger.debug("A message on %s is %s.", channel, kind, exc_info=True)
+            reason = f"{type(error).__name__}: {error}"
+            await self.keep(kind, channel, content, reason, conversation)
+
     async def all(self) -> list[DeadLetter]:
         """Everything, the oldest first."""
         items = [msgspec.convert(record.value, DeadLetter) async for record in self._records.scan()]
-        items += await self._failed_turns()
+        items += (await self._failed_turns()).values()
         return sorted(map(self._redacted, items), key=lambda item: item.at)
 
     async def of_person(self, person: str) -> list[DeadLetter]:
@@ -87,29 +106,27 @@ class DeadLetters:
                 found.append(self._redacted(item))
         return found
 
-    async def _failed_turns(self) -> list[DeadLetter]:
-        """The agent's dead letters from the conversations that are on a channel."""
-        items = []
+    async def _failed_turns(self) -> dict[str, DeadLetter]:
+        """The agent's dead letters from the conversations that are on a channel, by id."""
+        items = {}
         for letter in await self._agent.dead_letters.list(limit=_MAX_FAILED_TURNS):
             id = letter.conversation_id
             if channel := _CHANNEL.match(id):
                 content = {"conversation": id, "id": letter.id, "sender": letter.user}
                 content["text"] = letter.text
                 name = digest(id, letter.id)[:12]
-                items.append(
-                    DeadLetter(name, "unanswered", channel[1], letter.error, letter.at, content)
+                items[name] = DeadLetter(
+                    name, "unanswered", channel[1], letter.error, letter.at, content
                 )
         return items
 
     async def retry(self, id: str) -> None:
         """Have a turn that failed go on from where it stopped."""
-        for item in await self._failed_turns():
-            if item.id == id:
-                content = item.content
-                await self._agent.dead_letters.retry(content["conversation"], content["id"])
-                return
-        await self.get(id)
-        raise ConfigurationError(f"{id} is not a turn that failed, so it cannot be retried.")
+        if (turn := (await self._failed_turns()).get(id)) is None:
+            # An id that names nothing at all gets the error of `get`.
+            await self.get(id)
+            raise ConfigurationError(f"{id} is not a turn that failed, so it cannot be retried.")
+        await self._agent.dead_letters.retry(turn.content["conversation"], turn.content["id"])
 
     def _redacted(self, item: DeadLetter) -> DeadLetter:
         reason = self._agent.view.text(item.reason)
@@ -130,13 +147,13 @@ class DeadLetters:
         record = await self._records.get(id)
         if record is not None:
             return msgspec.convert(record.value, DeadLetter)
-        for item in await self._failed_turns():
-            if item.id == id:
-                return item
+        if turn := (await self._failed_turns()).get(id):
+            return turn
         raise ConfigurationError(f"Nothing is set aside as {id!r}.")
 
     async def remove(self, id: str) -> None:
         """Forget one message."""
-        if not await self._records.delete(id):
-            for content in [item.content for item in await self._failed_turns() if item.id == id]:
-                await self._agent.dead_letters.discard(content["conversation"], content["id"])
+        if await self._records.delete(id):
+            return
+        if turn := (await self._failed_turns()).get(id):
+            await self._agent.dead_letters.discard(turn.content["conversation"], turn.content["id"])

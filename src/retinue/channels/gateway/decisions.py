@@ -43,7 +43,7 @@ class Decisions:
         try:
             decision = _decision(ticket, command)
         except DecisionError as error:
-            await self._answer(arrival, literal(await self._why_refused(ticket, error)))
+            await self._explain_refusal(arrival, ticket, error)
             return
         decider = self.approvals.decider(arrival.person)
         await conversation.post_decision(
@@ -61,7 +61,7 @@ class Decisions:
         try:
             reply = await self.agent.conversation(arrival.conversation).reply_to(arrival.id)
         except DecisionError as error:
-            await self._answer(arrival, literal(await self._why_refused(ticket, error)))
+            await self._explain_refusal(arrival, ticket, error)
         except StoreError:
             raise
         except RetinueError:
@@ -83,16 +83,16 @@ class Decisions:
         if not shown:
             await self._answer(arrival, "Nothing waits for you.")
 
-    async def _deciders(self, ticket: Ticket) -> list[str]:
-        decisions = await self.agent.conversations.decisions(ticket.asker.conversation)
-        return [decision.by for decision in decisions if decision.item == ticket.item.id]
-
-    async def _why_refused(self, ticket: Ticket, error: DecisionError) -> str:
-        items = await self.agent.conversation(ticket.asker.conversation).pending()
-        is_open = any(item.id == ticket.item.id for item in items)
-        if not is_open and (deciders := await self._deciders(ticket)):
-            return f"That was decided already, by {', '.join(deciders)}."
-        return self.agent.view.text(str(error))
+    async def _explain_refusal(
+        self, arrival: Arrival, ticket: Ticket, error: DecisionError
+    ) -> None:
+        conversation, reason = ticket.asker.conversation, self.agent.view.text(str(error))
+        items = await self.agent.conversation(conversation).pending()
+        if not any(item.id == ticket.item.id for item in items):
+            decisions = await self.agent.conversations.decisions(conversation)
+            if deciders := [each.by for each in decisions if each.item == ticket.item.id]:
+                reason = f"That was decided already, by {', '.join(deciders)}."
+        await self._answer(arrival, literal(reason))
 
     async def _confirm(
         self, arrival: Arrival, ticket: Ticket, command: Command, reply: Reply[Any] | None

@@ -166,7 +166,9 @@ class Gateway:
 
     async def stop(self) -> None:
         """Stop listening, and let running turns end. The next start finishes any that do not."""
-        await _cancel(self._listeners)
+        for listener in self._listeners:
+            listener.cancel()
+        await asyncio.gather(*self._listeners, return_exceptions=True)
         try:
             with suppress(TimeoutError, StoreError):
                 await asyncio.wait_for(self.idle(), self.limits.drain_seconds)
@@ -250,16 +252,10 @@ class Gateway:
             await self._responder.respond(delivery)
 
     async def _set_aside_failures(self, channel: str, step: _Step, delivery: Delivery) -> None:
-        """Only an outage is worth another try. Any other failure would block the queue for ever."""
-        try:
+        content = {"id": delivery.id, "text": delivery.text, **delivery.origin.address}
+        conversation = delivery.conversation_id
+        async with self.aside.keeping_failure("unanswered", channel, content, conversation):
             await step(delivery)
-        except StoreError:
-            raise
-        except Exception as error:
-            logger.debug("A delivery has failed.", exc_info=True)
-            content = {"id": delivery.id, "text": delivery.text, **delivery.origin.address}
-            reason = f"{type(error).__name__}: {error}"
-            await self.aside.keep("unanswered", channel, content, reason, delivery.conversation_id)
 
     async def _listen(self, adapter: ChannelAdapter) -> None:
         failures = 0
@@ -307,9 +303,3 @@ def _by_name(channels: Iterable[ChannelAdapter | str]) -> dict[str, ChannelAdapt
 
 async def _outcome(task: "asyncio.Task[None]") -> None:
     await task
-
-
-async def _cancel(tasks: Sequence["asyncio.Task[None]"]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

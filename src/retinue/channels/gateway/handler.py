@@ -147,9 +147,8 @@ class MessageHandler:
 
     async def _keep(self, arrival: Arrival, reason: str) -> None:
         """Set a message aside as unanswered."""
-        content = msgspec.to_builtins(arrival)
         await self.dead_letters.keep(
-            "unanswered", arrival.channel, content, reason, arrival.conversation
+            "unanswered", arrival.channel, arrival, reason, arrival.conversation
         )
 
     async def _tell(self, arrival: Arrival, notice: str) -> None:

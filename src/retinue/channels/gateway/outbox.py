@@ -9,21 +9,13 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct, structs
 
-from retinue import (
-    Agent,
-    ConfigurationError,
-    Origin,
-    OutcomeUnknown,
-    Records,
-    RetinueError,
-    Retry,
-    StoreError,
-)
+from retinue import Agent, ConfigurationError, Origin, OutcomeUnknown, Records, RetinueError, Retry
 from retinue.channels.gateway.dead_letters import DeadLetters
 from retinue.channels.gateway.limits import REMEMBERED_SECONDS
 from retinue.core.channels import Button, ChannelAdapter, File, Outgoing, Place, TryLater
@@ -93,29 +85,22 @@ class Attempt(NamedTuple):
     doubt_since: float | None
 
 
+@dataclass
 class Outbox:
     """Renders, stores and sends. A parcel's record has its `Attempt`, and None once it is over."""
 
-    def __init__(
-        self,
-        agent: Agent,
-        adapters: Mapping[str, ChannelAdapter],
-        records: Records,
-        dead_letters: DeadLetters,
-        retry_seconds: float,
-    ) -> None:
-        self._agent = agent
-        self._adapters = adapters
-        self._records = records
-        self._dead_letters = dead_letters
-        self._retry_seconds = retry_seconds
+    agent: Agent
+    adapters: Mapping[str, ChannelAdapter]
+    records: Records
+    dead_letters: DeadLetters
+    retry_seconds: float
 
     def adapter(self, channel: str) -> ChannelAdapter:
         """The adapter of a channel."""
-        if channel not in self._adapters:
-            running = ", ".join(self._adapters) or "none"
+        if channel not in self.adapters:
+            running = ", ".join(self.adapters) or "none"
             raise ConfigurationError(f"The gateway has no channel {channel!r}. It has: {running}.")
-        return self._adapters[channel]
+        return self.adapters[channel]
 
     async def post(
         self,
@@ -150,42 +135,36 @@ class Outbox:
     async def store(self, parcel: Parcel, attempt: Attempt | None = None) -> None:
         """Put a parcel into its conversation's queue for its channel."""
         if attempt is not None:
-            await self._records.claim(parcel.key, attempt, ttl=REMEMBERED_SECONDS)
+            await self.records.claim(parcel.key, attempt, ttl=REMEMBERED_SECONDS)
         origin = Origin(origin_name(parcel.channel), msgspec.to_builtins(parcel))
-        await self._agent.conversation(parcel.conversation).post_delivery(origin, id=parcel.key)
+        await self.agent.conversation(parcel.conversation).post_delivery(origin, id=parcel.key)
 
     async def resend(self, id: str) -> None:
         """Send a dead letter again, on a person's word that it did not arrive."""
-        item = await self._dead_letters.get(id)
+        item = await self.dead_letters.get(id)
         if item.kind != "undelivered":
             raise ConfigurationError(f"{id} came in, so it cannot be sent.")
         parcel = msgspec.convert(item.content, Parcel)
         await self.store(structs.replace(parcel, again=f"{id} {item.at}"))
-        await self._dead_letters.remove(id)
+        await self.dead_letters.remove(id)
 
     async def send(self, parcel: Parcel) -> None:
         """Send a parcel or set it aside, unless that has been done. Its queue must be held."""
         now = time.time()
         attempt = Attempt(now, None)
         is_edit = bool(parcel.replaces)
-        ttl = REMEMBERED_SECONDS + self._retry_seconds
-        is_new = await self._records.claim(parcel.key, (now, None if is_edit else now), ttl=ttl)
-        if not is_new and (record := await self._records.get(parcel.key)):
+        ttl = REMEMBERED_SECONDS + self.retry_seconds
+        is_new = await self.records.claim(parcel.key, (now, None if is_edit else now), ttl=ttl)
+        if not is_new and (record := await self.records.get(parcel.key)):
             if record.value is None:
                 return
             attempt = Attempt(*record.value)
-        try:
+        async with self.dead_letters.keeping_failure(
+            "undelivered", parcel.channel, parcel, parcel.conversation
+        ):
             if not (is_edit and attempt.doubt_since is None and await self._edit(parcel, attempt)):
                 await self._send(parcel, attempt, is_noted=is_new and not is_edit)
-        except StoreError:
-            raise
-        except Exception as error:
-            logger.debug("A message could not be sent.", exc_info=True)
-            content, reason = msgspec.to_builtins(parcel), f"{type(error).__name__}: {error}"
-            await self._dead_letters.keep(
-                "undelivered", parcel.channel, content, reason, parcel.conversation
-            )
-        await self._records.put(parcel.key, None, ttl=REMEMBERED_SECONDS)
+        await self.records.put(parcel.key, None, ttl=REMEMBERED_SECONDS)
 
     async def _edit(self, parcel: Parcel, attempt: Attempt) -> bool:
         """Edits can be repeated. False if the message is gone, or cannot be changed."""
@@ -228,12 +207,12 @@ class Outbox:
             else:
                 if getattr(adapter, "replies_by_id", False):
                     key, mark = _sent_key(parcel.channel, sent), parcel.outgoing.part.plain
-                    await self._records.put(key, digest(sent, mark), ttl=REMEMBERED_SECONDS)
+                    await self.records.put(key, digest(sent, mark), ttl=REMEMBERED_SECONDS)
                 return
 
     async def find_sent(self, channel: str, id: str, answers: Iterable[str]) -> str:
         """The part of one of these answers that was sent as the platform's message `id`, if any."""
-        if record := await self._records.get(_sent_key(channel, id)):
+        if record := await self.records.get(_sent_key(channel, id)):
             for answer in filter(None, answers):
                 for part in self.adapter(channel).render(answer, (), ()):
                     if digest(id, part.plain) == record.value:
@@ -241,13 +220,13 @@ class Outbox:
         return ""
 
     async def _note(self, parcel: Parcel, attempt: Attempt) -> None:
-        await self._records.put(parcel.key, attempt, ttl=REMEMBERED_SECONDS + self._retry_seconds)
+        await self.records.put(parcel.key, attempt, ttl=REMEMBERED_SECONDS + self.retry_seconds)
 
     async def _wait(
         self, parcel: Parcel, attempt: Attempt, error: RetinueError, failures: int
     ) -> None:
         seconds = getattr(error, "seconds", None) or backoff(failures)
-        if time.time() + seconds > attempt.first_at + self._retry_seconds:
+        if time.time() + seconds > attempt.first_at + self.retry_seconds:
             raise error
         level = logging.INFO if failures < 3 else logging.WARNING
         logger.log(level, "Trying %s again in %.1f s: %s", parcel.channel, seconds, error)

@@ -5,13 +5,14 @@ import logging
 import os
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
 
-from retinue import Agent, Discard, Event, Job, Records, Reply, TextDelta, ToolCalled
+from retinue import Agent, Discard, Event, Job, Reply, TextDelta, ToolCalled
 from retinue.channels.gateway.arrival import Asker
 from retinue.channels.gateway.limits import REMEMBERED_SECONDS
 from retinue.channels.gateway.outbox import origin_name
+from retinue.channels.gateway.records import conversation_records
 from retinue.core.channels import ChannelAdapter, Outgoing, TryLater
 
 logger = logging.getLogger("retinue.channels")
@@ -46,7 +47,7 @@ class Drafts:
         progress = Progress(job, asker, self._adapters[origin.name], self if streams else None)
         self._live[asker.conversation] = progress
         try:
-            async with progress:
+            async with aclosing(progress):
                 return await next(job)
         finally:
             if self._live.get(asker.conversation) is progress:
@@ -56,7 +57,7 @@ class Drafts:
         """The id of the draft that the answer to a message replaces, which then grows no more."""
         progress = self._live.get(asker.conversation)
         if progress is not None and progress.message_id in ("", message_id):
-            await progress.end()
+            await progress.aclose()
         if asker.address.channel not in self._editing:
             return ""
         draft, owner = await self.read(asker.conversation)
@@ -64,19 +65,17 @@ class Drafts:
 
     async def read(self, conversation: str) -> tuple[str, str]:
         """A conversation's draft, and the message that it answers. Either may be empty."""
-        record = await self._records(conversation).get(_DRAFT)
+        record = await conversation_records(self._agent, conversation).get(_DRAFT)
         return tuple(record.value) if record else ("", "")
 
     async def keep(self, conversation: str, draft: str, message_id: str) -> None:
         """Store a draft's id."""
-        await self._records(conversation).put(_DRAFT, (draft, message_id), ttl=REMEMBERED_SECONDS)
+        records = conversation_records(self._agent, conversation)
+        await records.put(_DRAFT, (draft, message_id), ttl=REMEMBERED_SECONDS)
 
     async def forget(self, conversation: str) -> None:
         """The draft has become an answer."""
-        await self._records(conversation).delete(_DRAFT)
-
-    def _records(self, conversation: str) -> Records:
-        return Records(self._agent.store, self._agent.conversation(conversation).key.namespace)
+        await conversation_records(self._agent, conversation).delete(_DRAFT)
 
 
 async def _is_for_origin(job: Job, channel: str) -> bool:
@@ -92,7 +91,7 @@ async def _is_for_origin(job: Job, channel: str) -> bool:
 
 
 class Progress:
-    """Surrounds a turn. One that ends quickly causes no request, and no failure here ends one.
+    """Shows a turn, until closed. A quick turn causes no request, and no failure here ends one.
 
     Args:
         drafts: Where a draft's id is stored. Without it, nothing streams.
@@ -111,15 +110,9 @@ class Progress:
         self._tasks: list[asyncio.Task[None]] = []
         if drafts is not None:
             job.listen(self._collect)
-
-    async def __aenter__(self) -> "Progress":
         self._timer = asyncio.get_running_loop().call_later(_QUIET_SECONDS, self._begin)
-        return self
 
-    async def __aexit__(self, *exc_info: object) -> None:
-        await self.end()
-
-    async def end(self) -> None:
+    async def aclose(self) -> None:
         """Show nothing more."""
         self._timer.cancel()
         self._over.set()

@@ -3,11 +3,17 @@
 from urllib.parse import quote
 
 from retinue import Agent, Records
+from retinue.core.stores import ConversationKey
 
 
 def gateway_records(agent: Agent, kind: str) -> Records:
     """The records of one kind, which all of an agent's gateways share."""
     return Records(agent.store, f"retinue.channels.{kind}/{agent.name}")
+
+
+def conversation_records(agent: Agent, conversation: str) -> Records:
+    """The records that are erased with a conversation."""
+    return Records(agent.store, ConversationKey(agent.name, conversation).namespace)
 
 
 def id_part(name: str) -> str:

@@ -15,6 +15,7 @@ from retinue import Agent, Conversation, Delivery, Records, RetinueError, StoreE
 from retinue.channels.gateway.arrival import Arrival, Asker, own_conversation
 from retinue.channels.gateway.handler import MessageHandler
 from retinue.channels.gateway.outbox import Address, Attempt, Parcel
+from retinue.channels.gateway.records import conversation_records
 from retinue.channels.gateway.responder import Responder
 from retinue.core.agent import StoredError
 from retinue.core.stores import Record
@@ -66,8 +67,7 @@ class Upgrade:
 
     async def _move_card(self, id: str, code: str, *, was_busy: bool) -> bool:
         """Says whether it is dealt with."""
-        conversation = self.agent.conversation(id)
-        record = await Records(self.agent.store, conversation.key.namespace).get(f"ticket/{code}")
+        record = await conversation_records(self.agent, id).get(f"ticket/{code}")
         if record is None:
             return True
         asker = msgspec.convert(record.value["asker"], Asker)
