@@ -1,5 +1,6 @@
 """The `discord` channel. discord.py keeps the gateway's socket; requests are our own."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,7 +11,7 @@ from yarl import URL
 from retinue import RetinueError
 from retinue._support.extras import needs_extra
 from retinue.channels import markup
-from retinue.channels.platform import API, loads, multipart, setting, take
+from retinue.channels.platform import API, multipart, setting, take
 from retinue.core.channels import (
     Button,
     File,
@@ -105,13 +106,13 @@ class Discord:
         if "INTERACTION_CREATE" not in frame:
             return
         with suppress(RetinueError, LookupError, TypeError, ValueError):
-            click = loads(frame)["d"]
+            click = json.loads(frame)["d"]
             if click["type"] == _COMPONENT_CLICK:
                 path = "interactions/{id}/{token}/callback"
                 await self._api.call("POST", path, path_values=click, json={"type": _ACKNOWLEDGE})
 
     def _parse(self, frame: str) -> Iterator[Incoming]:
-        event = loads(frame)
+        event = json.loads(frame)
         data = event.get("d")
         if event.get("t") == "INTERACTION_CREATE" and data["type"] == _COMPONENT_CLICK:
             user = data.get("member", data)["user"]["id"]

@@ -79,12 +79,17 @@ def without_fences(code: str) -> str:
     return re.sub(r"`(?=`)", "`\u200b", code)
 
 
-def ticked(code: str, _: str) -> str:
-    """Inline code."""
-    return code if "`" in code else f"`{code}`"
-
-
 PLAIN = Dialect(str, str, {"link": spelled_out, "quote": quoted})
+
+CHAT_MARKS: dict[str, Callable[[str, str], str]] = {
+    **PLAIN.wrappers,
+    "bold": between("*"),
+    "italic": between("_"),
+    "strike": between("~"),
+    "code": lambda code, _: code if "`" in code else f"`{code}`",
+    "block": lambda code, _: f"```\n{code}\n```",
+}
+"""The marks that Slack and WhatsApp have in common."""
 
 
 def units(text: str) -> int:

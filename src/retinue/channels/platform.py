@@ -1,9 +1,14 @@
-"""What the adapters share: settings, HTTP, signatures, and reading what platforms send."""
+"""What the adapters share: settings, HTTP, signatures, and reading what platforms send.
+
+A platform's JSON is read with `json`: unlike msgspec, it takes the half of an emoji that a cut
+leaves.
+"""
 
 import hmac
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
 from typing import Any
 
 import aiohttp
@@ -39,21 +44,23 @@ def sign(secret: str, content: bytes) -> str:
     return hmac.digest(secret.encode(), content, "sha256").hex()
 
 
-def loads(data: bytes | str) -> Any:
-    """JSON from a platform. Unlike msgspec, this reads the half of an emoji that a cut leaves."""
-    return json.loads(data)
-
-
-async def take(inbox: Inbox, raw: Any, parse: Callable[[Any], Iterable[Incoming]]) -> None:
-    """Accept the messages in a delivery, or set it aside if it cannot be read."""
+@asynccontextmanager
+async def set_aside_if_unreadable(inbox: Inbox, raw: Any) -> AsyncIterator[None]:
+    """Set a delivery aside if the block that reads it fails."""
     try:
-        plain = msgspec.to_builtins(list(parse(raw)), builtin_types=[bytes])
-        messages = msgspec.convert(plain, list[Incoming])
+        yield
     except Exception as error:
         content = raw.decode(errors="backslashreplace") if isinstance(raw, bytes) else raw
         text = content if isinstance(content, str) else json.dumps(content)
         await inbox.set_aside(text, f"{type(error).__name__}: {error}")
-        return
+
+
+async def take(inbox: Inbox, raw: Any, parse: Callable[[Any], Iterable[Incoming]]) -> None:
+    """Accept the messages in a delivery, or set it aside if it cannot be read."""
+    messages = []
+    async with set_aside_if_unreadable(inbox, raw):
+        plain = msgspec.to_builtins(list(parse(raw)), builtin_types=[bytes])
+        messages = msgspec.convert(plain, list[Incoming])
     for message in messages:
         await inbox.accept(message)
 
@@ -91,23 +98,20 @@ class API(Service):
         except http.NEVER_SENT:
             raise TryLater(f"Could not connect to {url.host}.") from None
 
-    async def call(self, method: str, path: str, **options: Any) -> Any:
-        """The JSON answer to a request, or an error that says whether to repeat it."""
+    async def request(self, method: str, path: str, **options: Any) -> Response:
+        """The answer to a request, or an error that says whether to repeat it."""
         try:
-            response = await self.request(method, path, **options)
+            return await super().request(method, path, **options)
         except ServiceError as error:
             raise self._meaning(error) from None
+
+    async def call(self, method: str, path: str, **options: Any) -> Any:
+        """`request`, for an answer in JSON."""
+        response = await self.request(method, path, **options)
         try:
-            return loads(response.body or b"null")
+            return json.loads(response.body or b"null")
         except ValueError:
             raise OutcomeUnknown("The platform did not answer in JSON.") from None
-
-    async def upload(self, data: bytes) -> None:
-        """Post bytes to the base URL itself."""
-        try:
-            await self.request("POST", "", data=data)
-        except ServiceError as error:
-            raise self._meaning(error) from None
 
     async def fetch(self, url: str, domains: tuple[str, ...], *, signed_in: bool = True) -> bytes:
         """A file from the API's own origin, or from one of the platform's `domains`."""
@@ -129,7 +133,7 @@ class API(Service):
     def _meaning(self, error: ServiceError) -> Exception:
         response = error.response
         try:
-            delay = self._delay_in(loads(response.body))
+            delay = self._delay_in(json.loads(response.body))
         except (ValueError, LookupError, TypeError, AttributeError):
             delay = None
         if response.status == 401:

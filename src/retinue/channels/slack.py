@@ -2,6 +2,7 @@
 
 import asyncio
 import html
+import json
 import logging
 import re
 import time
@@ -17,7 +18,6 @@ from retinue.channels.platform import (
     API,
     BAD_SIGNATURE,
     BadCredentials,
-    loads,
     same_secret,
     setting,
     sign,
@@ -56,19 +56,11 @@ def _literal(text: str) -> str:
     return _escape(markup.without_fences(text))
 
 
-MRKDWN = markup.Dialect(
-    _literal,
-    _literal,
-    {
-        "bold": markup.between("*"),
-        "italic": markup.between("_"),
-        "strike": markup.between("~"),
-        "code": markup.ticked,
-        "block": lambda code, _: f"```\n{code}\n```",
-        "link": lambda text, url: f"<{_escape(url)}|{text}>",
-        "quote": markup.quoted,
-    },
-)
+def _link(text: str, url: str) -> str:
+    return f"<{_escape(url)}|{text}>"
+
+
+MRKDWN = markup.Dialect(_literal, _literal, {**markup.CHAT_MARKS, "link": _link})
 
 
 class Slack:
@@ -136,7 +128,7 @@ class Slack:
 
         def parse(body: bytes) -> Iterator[Incoming]:
             is_form = body.startswith(b"payload=")
-            payload = loads(parse_qs(body.decode())["payload"][0] if is_form else body)
+            payload = json.loads(parse_qs(body.decode())["payload"][0] if is_form else body)
             if payload["type"] == "url_verification":
                 challenges.append(str(payload["challenge"]))
             return _parse(payload)
@@ -222,7 +214,7 @@ class Slack:
         try:
             size = {"filename": file.name, "length": str(len(file.data))}
             slot = await self._call("files.getUploadURLExternal", data=size)
-            await API(slot["upload_url"]).upload(file.data)
+            await API(slot["upload_url"]).request("POST", "", data=file.data)
         except OutcomeUnknown as error:
             # Nobody sees a file until its upload is completed.
             raise TryLater(str(error)) from None
@@ -278,10 +270,14 @@ def _parse(payload: dict[str, Any]) -> Iterator[Incoming]:
     shared = [slack.attachment_text(one) for one in event.get("attachments", ()) if _is_share(one)]
     # A table that a person pastes arrives as an attachment. Other attachments are previews.
     tables = [slack.own_text(one) for one in event.get("attachments", ()) if _is_table(one)]
-    # In some shared channels, Slack names a file without saying where it is.
-    hidden = [
-        "[A file that cannot be fetched]" for f in event.get("files", ()) if "url_private" not in f
-    ]
+    files, hidden = [], []
+    for file in event.get("files", ()):
+        if "url_private" in file:
+            name, media_type = file.get("name", ""), file.get("mimetype", "")
+            files.append(File(name, media_type, source=file["url_private"]))
+        else:
+            # In some shared channels, Slack names a file without saying where it is.
+            hidden.append("[A file that cannot be fetched]")
     is_reply = event.get("thread_ts", event["ts"]) != event["ts"]
     thread = event.get("thread_ts") or ("" if is_direct else event["ts"])
     yield Incoming(
@@ -289,11 +285,7 @@ def _parse(payload: dict[str, Any]) -> Iterator[Incoming]:
         event["user"],
         Place(event["channel"], thread, shared=not is_direct),
         "\n\n".join([text, *tables, *shared, *hidden]).strip(),
-        tuple(
-            File(file.get("name", ""), file.get("mimetype", ""), source=file["url_private"])
-            for file in event.get("files", ())
-            if "url_private" in file
-        ),
+        tuple(files),
         untrusted="a forwarded message" if shared else "",
         replied_to=Quote() if is_reply else None,
     )

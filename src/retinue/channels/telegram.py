@@ -2,6 +2,7 @@
 
 import asyncio
 import html
+import json
 import logging
 import re
 from collections.abc import Iterator
@@ -14,7 +15,6 @@ from retinue.channels import markup
 from retinue.channels.platform import (
     API,
     BAD_SIGNATURE,
-    loads,
     multipart,
     same_secret,
     setting,
@@ -140,7 +140,7 @@ class Telegram:
         answers = []
 
         def parse(body: bytes) -> Iterator[Incoming]:
-            update = loads(body)
+            update = json.loads(body)
             answers.append(_click_answer(update))
             return self._parse(update)
 
@@ -241,12 +241,10 @@ class Telegram:
             path = f"bot{self._token}/send{kind.title()}"
             return (await self._api.call("POST", path, data=multipart(where, kind, file)))["result"]
 
-        try:
-            return await upload("photo" if file.media_type in _PHOTOS else "document")
-        except ServiceError:
-            if file.media_type not in _PHOTOS:
-                raise
-        # Telegram refuses photos of some sizes and shapes, and takes them as documents.
+        if file.media_type in _PHOTOS:
+            # Telegram refuses photos of some sizes and shapes, and takes them as documents.
+            with suppress(ServiceError):
+                return await upload("photo")
         return await upload("document")
 
     async def _call(self, method: str, **fields: Any) -> Any:
@@ -268,5 +266,5 @@ def _place(message: dict[str, Any]) -> Place:
 def _new_chat_id(error: ServiceError) -> str:
     """A group that has become a supergroup has a new id, which Telegram names in its refusal."""
     with suppress(ValueError, LookupError, TypeError):
-        return str(loads(error.response.body)["parameters"]["migrate_to_chat_id"])
+        return str(json.loads(error.response.body)["parameters"]["migrate_to_chat_id"])
     return ""

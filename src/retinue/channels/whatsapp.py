@@ -1,6 +1,7 @@
 """The `whatsapp` channel: the Cloud API, with its signed webhook."""
 
 import asyncio
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,9 +13,9 @@ from retinue.channels.platform import (
     API,
     BAD_SIGNATURE,
     REPLIES_TO,
-    loads,
     multipart,
     same_secret,
+    set_aside_if_unreadable,
     setting,
     sign,
     take,
@@ -50,19 +51,7 @@ _KINDS = {
 # Codes of throttling and downtime, whatever the status. 131056 is about one recipient.
 _DELAYS = {2: 0, 4: 0, 80007: 0, 130429: 0, 131016: 0, 131056: 6, 131057: 0}
 
-FORMATTING = markup.Dialect(
-    markup.without_fences,
-    markup.without_fences,
-    {
-        "bold": markup.between("*"),
-        "italic": markup.between("_"),
-        "strike": markup.between("~"),
-        "code": markup.ticked,
-        "block": lambda code, _: f"```\n{code}\n```",
-        "link": markup.spelled_out,
-        "quote": markup.quoted,
-    },
-)
+FORMATTING = markup.Dialect(markup.without_fences, markup.without_fences, markup.CHAT_MARKS)
 
 
 class WhatsApp:
@@ -113,18 +102,14 @@ class WhatsApp:
             return BAD_SIGNATURE
         batch: list[Any] = []
         failures: list[Any] = []
-
-        def unpack(body: bytes) -> list[Incoming]:
-            for entry in loads(body)["entry"]:
+        async with set_aside_if_unreadable(inbox, request.body):
+            for entry in json.loads(request.body)["entry"]:
                 for change in entry["changes"]:
                     value = change["value"]
                     if value.get("metadata", {}).get("phone_number_id") == self._number:
                         batch.extend(value.get("messages", ()))
                         statuses = value.get("statuses", ())
                         failures.extend(s for s in statuses if s["status"] == "failed")
-            return []
-
-        await take(inbox, request.body, unpack)
         for message in batch:
             await take(inbox, message, _parse)
         for status in failures:

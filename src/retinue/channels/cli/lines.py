@@ -1,6 +1,7 @@
 """JSON lines on standard input and output, for programs."""
 
 import asyncio
+import json
 import os
 import sys
 import threading
@@ -11,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from retinue._support.runtime import in_thread, settle_threadsafe
-from retinue.channels.platform import loads, take
+from retinue.channels.platform import take
 from retinue.core.channels import Button, File, Inbox, Incoming, Outgoing, Part, Place, Traits
 from retinue.core.text import encode_json
 
@@ -81,7 +82,7 @@ async def _read_line(file: BinaryIO) -> bytes:
 
 
 def _parse(data: bytes) -> Iterator[Incoming]:
-    line = msgspec.convert(loads(data), Line)
+    line = msgspec.convert(json.loads(data), Line)
     if any(file.source for file in line.files):
         raise ValueError("Give a file's content as `data`, in Base64.")
     id = os.urandom(16).hex() if line.id is None else str(line.id)

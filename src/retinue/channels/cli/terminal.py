@@ -154,30 +154,27 @@ class Terminal:
         if self._commands:
             return self._commands.pop(0)
         typed, self._keyboard.typed = self._keyboard.typed, ""
-        return self._prompt.ask("> " if sys.stdin.isatty() else "", typed).strip()
+        try:
+            return self._prompt.ask("> " if sys.stdin.isatty() else "", typed).strip()
+        except KeyboardInterrupt:
+            self.tell("\nCtrl-D or /quit leaves.")
+            return ""
 
     def converse(self) -> int:
         """Read and answer lines until the person leaves."""
         self._is_conversing = True
         self.tell(f"Conversation {self.conversation.id}\n{_HELP}")
         line = "/pending"
-        while line not in ("/quit", "/exit"):
-            try:
-                self._handle(line)
-            except RetinueError as error:
-                self.tell(str(error), "red")
-            except KeyboardInterrupt:
-                self.conversation.cancel_sync()
-                self.tell("\nStopped.")
-            except EOFError:
-                break
-            try:
+        with suppress(EOFError):
+            while line not in ("/quit", "/exit"):
+                try:
+                    self._handle(line)
+                except RetinueError as error:
+                    self.tell(str(error), "red")
+                except KeyboardInterrupt:
+                    self.conversation.cancel_sync()
+                    self.tell("\nStopped.")
                 line = self._next_line()
-            except KeyboardInterrupt:
-                line = ""
-                self.tell("\nCtrl-D or /quit leaves.")
-            except EOFError:
-                break
         return 0
 
     def _handle(self, line: str) -> None:
@@ -212,25 +209,22 @@ class Terminal:
             return self._fill_in(item, item.form)
         conversation = self.conversation
         self.tell(f"{item_text(item)}\n{item.reason}", "yellow")
-        unknown = item.kind == "unknown_outcome"
-        choices = (
-            "Did it happen? [d]one, [r]un again, [n]o, leave it"
-            if unknown
-            else "Approve? [y]es, [n]o"
-        )
-        answer = (
-            self._choose(choices, "done", "run again", "no") if unknown else self._choose(choices)
-        )
+        if item.kind == "unknown_outcome":
+            question = "Did it happen? [d]one, [r]un again, [n]o, leave it"
+            answer = self._choose(question, "done", "run again", "no")
+        else:
+            answer = self._choose("Approve? [y]es, [n]o")
         if answer in ("run again", "yes"):
-            return self._show(conversation.approve_sync, item.id, by=self._user)
+            return self._decide(conversation.approve_sync, item)
         if answer == "done":
             result = self._prompt.ask("What was the result? ") or "It was done."
-            return self._show(conversation.resolve_sync, item.id, by=self._user, result=result)
+            return self._decide(conversation.resolve_sync, item, result=result)
         if answer == "no":
-            return self._show(
-                conversation.deny_sync, item.id, by=self._user, reason=self._prompt.ask("Why? ")
-            )
+            return self._decide(conversation.deny_sync, item, reason=self._prompt.ask("Why? "))
         return None
+
+    def _decide(self, how: Callable[..., Reply[Any]], item: Pending, **options: Any) -> Reply[Any]:
+        return self._show(how, item.id, by=self._user, **options)
 
     def _fill_in(self, item: Pending, form: dict[str, Any]) -> Reply[Any] | None:
         """Ask a tool's question, field by field, until the answer fits or the person gives up."""
@@ -240,7 +234,7 @@ class Terminal:
         while True:
             choice = self._choose(f"{verb}? [y]es, [n]o")
             if choice == "no":
-                return self._show(conversation.deny_sync, item.id, by=self._user)
+                return self._decide(conversation.deny_sync, item)
             if not choice:
                 return None
             answer = {}
@@ -252,9 +246,7 @@ class Terminal:
                 elif proposed is not None:
                     answer[name] = proposed
             try:
-                return self._show(
-                    conversation.approve_sync, item.id, by=self._user, arguments=answer
-                )
+                return self._decide(conversation.approve_sync, item, arguments=answer)
             except DecisionError as error:
                 self.tell(str(error), "red")
 

@@ -16,7 +16,7 @@ from retinue.channels.email.folder import WatchedMailbox
 from retinue.channels.email.quoting import fingerprint
 from retinue.channels.email.reading import THREAD_LENGTH, read_mail
 from retinue.channels.markdown import parser
-from retinue.channels.platform import setting
+from retinue.channels.platform import set_aside_if_unreadable, setting
 from retinue.core.channels import Button, File, Inbox, Incoming, Outgoing, Part, Traits, TryLater
 from retinue.core.text import digest, shorten
 
@@ -99,12 +99,9 @@ class Email:
             return
         if data is None:
             return
-        try:
+        messages = []
+        async with set_aside_if_unreadable(inbox, data):
             messages = await in_thread(list, read_mail(data, self._address, self._receiver))
-        except Exception as error:
-            content = data.decode(errors="backslashreplace")
-            await inbox.set_aside(content, f"{type(error).__name__}: {error}")
-            return
         for message in messages:
             if await self._within_cap(message, inbox):
                 await inbox.accept(message)
