@@ -10,6 +10,8 @@ import re
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -17,7 +19,6 @@ from x402.schemas import SettleResponse
 
 from retinue import OutcomeUnknown, Records, RetinueError
 from retinue.core.text import digest, encode_json
-from retinue.core.tools import Returnable
 from retinue.payments import wire
 from retinue.payments.account import Account, Payment
 from retinue.payments.facilitator import Facilitator
@@ -40,7 +41,8 @@ class Declined(RetinueError):
     """A payment was not taken, so the buyer may make another. The text is an x402 error code."""
 
 
-class Sale(Returnable, frozen=True):
+@dataclass(frozen=True)
+class Sale:
     """A request that has a price.
 
     Attributes:
@@ -48,6 +50,8 @@ class Sale(Returnable, frozen=True):
         content: A digest of what it asks.
         has_id: It names its message, so the server runs it once however often it is sent.
         principal: The id of the user, unless the payer is all that is known of the caller.
+        offer: The price, in the buyer's version of x402.
+        authorisation: The signed payment that came with it, if any.
     """
 
     request: str
@@ -55,6 +59,17 @@ class Sale(Returnable, frozen=True):
     has_id: bool
     resource: str
     principal: str | None
+    offer: wire.Offer
+    authorisation: dict[str, Any] | None
+
+    @cached_property
+    def message(self) -> str:
+        """A digest of who asks what. Raises `Declined` if it does not say who asks."""
+        signed = self.authorisation
+        payer = "" if signed is None else _message_of(signed)["from"].lower()
+        if not (self.principal or payer):
+            raise Declined("payment_required")
+        return digest(self.principal, self.principal or payer, self.request, self.content)
 
 
 class Paid(Struct, frozen=True):
@@ -74,29 +89,24 @@ class Collector:
         self._busy = Records(account.store, "payments/busy")
         self._messages = Records(account.store, "payments/messages")
 
-    async def take(
-        self, sale: Sale, offer: wire.Offer, authorisation: dict[str, Any] | None
-    ) -> Paid:
+    async def take(self, sale: Sale) -> Paid:
         """Find or settle the payment for a request. Call `finish` once it has been answered."""
-        payer = _message_of(authorisation)["from"].lower() if authorisation is not None else ""
-        if not (sale.principal or payer):
-            raise Declined("payment_required")
-        message = digest(sale.principal, sale.principal or payer, sale.request, sale.content)
+        message, authorisation = sale.message, sale.authorisation
         if not sale.has_id:
-            return await self._take_given(sale, message, offer, authorisation)
+            return await self._take_given(sale)
         async with self._alone(message, OutcomeUnknown("The message is being paid for.")):
             earlier = await self._payment_for(message)
             if earlier is None:
-                return await self._take_given(sale, message, offer, authorisation)
+                return await self._take_given(sale)
             if not sale.principal and authorisation and not _is_same(earlier, authorisation):
                 # Only a valid signature shows that a caller without a token is the same payer.
-                await self._verify(offer, authorisation)
+                await self._verify(sale.offer, authorisation)
             if earlier.outcome in ("serving", "delivered"):
                 return Paid(earlier, is_again=True)
             async with self._alone(earlier.id, OutcomeUnknown("The payment is in use.")):
                 if (earlier := await self._payment_for(message)) is None:
                     raise OutcomeUnknown("The payment has just been used for another message.")
-                return await self._begin_serving(earlier, message, offer, is_new=False)
+                return await self._begin_serving(earlier, sale, is_new=False)
 
     async def finish(self, paid: Paid, ending: Ending, detail: str) -> None:
         """Record how a request has ended."""
@@ -123,9 +133,8 @@ class Collector:
         covers = payment.outcome in ("serving", "delivered") or payment.tries < MAX_TRIES
         return payment if covers else None
 
-    async def _take_given(
-        self, sale: Sale, message: str, offer: wire.Offer, authorisation: dict[str, Any] | None
-    ) -> Paid:
+    async def _take_given(self, sale: Sale) -> Paid:
+        offer, authorisation = sale.offer, sale.authorisation
         if authorisation is None:
             raise Declined("payment_required")
         terms, signed = offer.terms, _message_of(authorisation)
@@ -146,28 +155,26 @@ class Collector:
                     resource=sale.resource,
                     principal=sale.principal,
                     request=sale.request,
-                    message=message,
+                    message=sale.message,
                     quote=offer.quote,
                     authorisation=authorisation,
                     block=await self._verify(offer, authorisation),
                 )
                 await self._account.reserve(id)
                 payment = await self._account.add(payment)
-            elif not (_is_same(payment, authorisation) and _is_unspent(payment, sale, message)):
+            elif not (_is_same(payment, authorisation) and _is_unspent(payment, sale)):
                 raise Declined("payment_already_used")
             if sale.has_id:
-                await self._messages.put(message, id, ttl=_RESEND_SECONDS)
-            return await self._begin_serving(payment, message, offer, is_new=is_new)
+                await self._messages.put(sale.message, id, ttl=_RESEND_SECONDS)
+            return await self._begin_serving(payment, sale, is_new=is_new)
 
-    async def _begin_serving(
-        self, payment: Payment, message: str, offer: wire.Offer, *, is_new: bool
-    ) -> Paid:
-        is_again = payment.tries > 0 and payment.message == message
+    async def _begin_serving(self, payment: Payment, sale: Sale, *, is_new: bool) -> Paid:
+        is_again = payment.tries > 0 and payment.message == sale.message
         if not is_new:
             payment = await self._account.look_up(payment, self._node)
         if payment.status != "settled":
-            payment = await self._settle(payment, message, offer, is_new=is_new)
-        changes = {"message": message, "tries": payment.tries + 1, "detail": ""}
+            payment = await self._settle(payment, sale, is_new=is_new)
+        changes = {"message": sale.message, "tries": payment.tries + 1, "detail": ""}
         return Paid(await self._account.amend(payment, outcome="serving", **changes), is_again)
 
     @asynccontextmanager
@@ -188,15 +195,13 @@ class Collector:
             return (await self._node.latest())[0] if self._node else 0
         return 0
 
-    async def _settle(
-        self, payment: Payment, message: str, offer: wire.Offer, *, is_new: bool
-    ) -> Payment:
+    async def _settle(self, payment: Payment, sale: Sale, *, is_new: bool) -> Payment:
         # A facilitator also refuses an authorisation that an earlier attempt has settled. So after
         # an attempt with no clear end, a refusal counts only if the chain has been asked too.
         believes_refusal = is_new or payment.outcome == "failed" or self._node is not None
-        payment = await self._account.amend(payment, outcome="", message=message)
+        payment = await self._account.amend(payment, outcome="", message=sale.message)
         try:
-            receipt = await self._facilitator.settle(offer, payment.authorisation)
+            receipt = await self._facilitator.settle(sale.offer, payment.authorisation)
         except OutcomeUnknown as error:
             reason, detail = "", str(error)
         else:
@@ -226,13 +231,13 @@ def _is_same(payment: Payment, authorisation: dict[str, Any]) -> bool:
     return hmac.compare_digest(encode_json(payment.authorisation), encode_json(authorisation))
 
 
-def _is_unspent(payment: Payment, sale: Sale, message: str) -> bool:
+def _is_unspent(payment: Payment, sale: Sale) -> bool:
     if payment.request != sale.request or payment.tries >= MAX_TRIES:
         return False
     is_stale = payment.updated_at < time.time() - _ABANDONED_SECONDS
     if payment.outcome == "lost" or (payment.outcome == "serving" and is_stale):
         # The work may have been done, so the payment cannot go to another question.
-        return payment.message == message
+        return payment.message == sale.message
     return payment.outcome in ("", "failed")
 
 

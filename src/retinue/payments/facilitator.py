@@ -55,8 +55,3 @@ class Facilitator:
         except ValueError:
             message = f"The facilitator answered {response.status}, and not in x402's form."
             raise OutcomeUnknown(message) from None
-
-
-def as_facilitator(facilitator: Facilitator | str) -> Facilitator:
-    """Accept a URL wherever a facilitator is wanted."""
-    return Facilitator(facilitator) if isinstance(facilitator, str) else facilitator

@@ -1,6 +1,7 @@
 """From a seller's offers to a recorded authorisation: policy, caps, approval and the wallet."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from yarl import URL
@@ -32,24 +33,21 @@ class Order(NamedTuple):
         return f"{self.method} {self.url.origin()}{self.url.raw_path}" if self.url else ""
 
 
+# No repr, since that of an application's own wallet may show its key.
+@dataclass(repr=False)
 class Mandate:
-    """One call's right to pay. It must satisfy every policy: its agent's, and those above."""
+    """One call's right to pay. It must satisfy every policy: its agent's, and those above.
 
-    def __init__(
-        self,
-        call: Invocation,
-        wallet: Wallet,
-        policies: Sequence[SpendingPolicy],
-        nodes: Mapping[str, Node],
-        account: Account,
-    ) -> None:
-        self.call = call
-        self.wallet = wallet
-        self.policies = policies
-        self.nodes = nodes
-        self.account = account
-        self.has_written = False
-        self._doubts = call.turn.root.records
+    Attributes:
+        has_written: The call has sent a write, so it cannot be run again after an approval.
+    """
+
+    call: Invocation
+    wallet: Wallet
+    policies: Sequence[SpendingPolicy]
+    nodes: Mapping[str, Node]
+    account: Account
+    has_written: bool = False
 
     def choose(self, order: Order, offers: Sequence[wire.Offer]) -> wire.Offer:
         """The first offer that the policies allow."""
@@ -89,9 +87,11 @@ class Mandate:
         except (PaymentRefused, NodeError) as error:
             await self.account.release(order.id, spent=False)
             raise PaymentRefused(str(error)) from None
-        await self._doubts.put(_doubt_prefix(order.resource, terms) + order.id, self._key)
+        doubt = _doubt_prefix(order.resource, terms) + order.id
+        await self.call.turn.root.records.put(doubt, self.call.context.idempotency_key)
         rules = tuple(policy.rules_for(terms) for policy in self.policies)
-        payment = Payment(
+        payment = self._payment(
+            order,
             id=order.id,
             status="authorised",
             terms=terms,
@@ -99,37 +99,30 @@ class Mandate:
             quote=offer.quote,
             authorisation=signed,
             block=block,
-            **self._context(order),
         )
         return await self.account.add(payment)
 
     async def refuse(self, order: Order, offers: Sequence[wire.Offer], reason: str) -> None:
         """Record that nothing was signed."""
-        refusal = Payment(
-            id=digest(order.id, reason),
-            status="refused",
-            detail=reason,
-            quote=offers[0].quote if offers else {},
-            **self._context(order),
-        )
+        id = digest(order.id, reason)
+        quote = offers[0].quote if offers else {}
+        refusal = self._payment(order, id=id, status="refused", detail=reason, quote=quote)
         await self.account.refuse(refusal)
 
-    @property
-    def _key(self) -> str:
-        return self.call.context.idempotency_key
-
-    def _context(self, order: Order) -> dict[str, Any]:
+    def _payment(self, order: Order, **fields: Any) -> Payment:
+        """A payment with these fields, and with those that say who made it and what for."""
         context = self.call.context
-        return {
-            "payer": self.wallet.address.lower(),
-            "resource": order.resource,
-            "request": order.request,
-            "principal": context.user.id if context.user else None,
-            "agent": self.call.turn.agent.name,
-            "conversation": context.conversation_id,
-            "tool": self.call.tool.name,
-            "call": self._key,
-        }
+        return Payment(
+            payer=self.wallet.address.lower(),
+            resource=order.resource,
+            request=order.request,
+            principal=context.user.id if context.user else None,
+            agent=self.call.turn.agent.name,
+            conversation=context.conversation_id,
+            tool=self.call.tool.name,
+            call=context.idempotency_key,
+            **fields,
+        )
 
     async def _check(self, order: Order, terms: Terms, caps: Sequence[Cap]) -> None:
         try:
@@ -148,7 +141,7 @@ class Mandate:
         doubts = await self._open_doubts(order, terms)
         if consent.of_payment:
             for key in doubts:
-                await self._doubts.delete(key)
+                await self.call.turn.root.records.delete(key)
             return tuple(dict.fromkeys(consent.of_call + consent.of_payment))
         allowances = [policy.admit(terms) for policy in self.policies]
         show, reasons = allowances[-1].asset.show, []
@@ -174,7 +167,7 @@ class Mandate:
     async def _open_doubts(self, order: Order, terms: Terms) -> list[str]:
         """Earlier calls' payments for the same thing, which a model may be trying again."""
         prefix, doubts = _doubt_prefix(order.resource, terms), []
-        async for record in self._doubts.scan(prefix):
+        async for record in self.call.turn.root.records.scan(prefix):
             if record.value in RUNNING_CALLS:
                 continue
             if earlier := await self.account.get(record.key.removeprefix(prefix)):

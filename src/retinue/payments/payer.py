@@ -22,7 +22,7 @@ from retinue.core.wallets import Wallet, open_wallet
 from retinue.payments import wire
 from retinue.payments.account import Account, Payment
 from retinue.payments.checkout import Checkout, payment_id
-from retinue.payments.facilitator import Facilitator, as_facilitator
+from retinue.payments.facilitator import Facilitator
 from retinue.payments.mandate import RUNNING_CALLS, Mandate, end_doubt
 from retinue.payments.node import nodes_for
 from retinue.payments.policy import SpendingPolicy
@@ -57,7 +57,9 @@ class Payments:
             if not isinstance(rpc, Mapping) or allowance.asset.network not in rpc:
                 raise ConfigurationError(f"Give rpc={{{allowance.asset.network!r}: URL}}.")
         self._nodes = nodes_for(rpc)
-        self._facilitator = None if facilitator is None else as_facilitator(facilitator)
+        if isinstance(facilitator, str):
+            facilitator = Facilitator(facilitator)
+        self._facilitator = facilitator
         self._key = key
 
     def attach(self, setup: Setup) -> None:

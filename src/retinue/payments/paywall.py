@@ -85,32 +85,31 @@ class Paywall:
             await send({"type": "websocket.close", "code": _POLICY_VIOLATION})
 
     async def _http(self, scope: Scope, receive: Receive, send: Send) -> None:
+        body = b""
         try:
-            body = await _read(receive, self._max_body) if scope["method"] == "POST" else b""
+            if scope["method"] == "POST":
+                body = await _read(receive, self._max_body)
+                receive = _replaying(body, receive)
             amount = self._price(scope, body)
+            if self._only_priced and not amount:
+                raise Unpriced("Nothing is for sale here.")
             message = self._named_message(scope, body) if amount and body else None
         except ConnectionError:
-            return
+            # The client has gone, so there is nobody to answer.
+            pass
         except TimeoutError:
             await respond(send, 408, "too_slow", "The body stopped arriving.")
-            return
         except LimitExceeded as error:
             await respond(send, 413, "too_large", str(error))
-            return
         except Unpriced as error:
             await respond(send, 404, "not_found", str(error))
-            return
         except (ValueError, RecursionError):
             await respond(send, 400, "invalid_request", "The body must be a JSON object.")
-            return
-        if scope["method"] == "POST":
-            receive = _replaying(body, receive)
-        if amount:
-            await self._sell(scope, receive, send, body, amount, message)
-        elif not self._only_priced:
-            await self.app(scope, receive, send)
         else:
-            await respond(send, 404, "not_found", "Nothing is for sale here.")
+            if amount:
+                await self._sell(scope, receive, send, body, amount, message)
+            else:
+                await self.app(scope, receive, send)
 
     def _named_message(self, scope: Scope, body: bytes) -> bytes | None:
         # Other apps have OpenAI's route too, and may run a request again whatever its key.
@@ -134,17 +133,19 @@ class Paywall:
         user: User | None = scope.get(USER)
         # A settled authorisation is public, so without a token only the same body may reuse it.
         request = digest(scope["method"], scope["path"], amount, user.key if user else body)
-        sale = Sale(
-            request,
-            content=digest(message or body),
-            has_id=message is not None,
-            resource=f"{scope['method']} {url}",
-            principal=user.id if user else None,
-        )
+        header = next((given[name] for name in _PAYMENT_HEADERS if name in given), None)
         try:
-            header = next((given[name] for name in _PAYMENT_HEADERS if name in given), None)
             offer, authorisation = _taken_up(header, offers)
-            paid = await self._collector.take(sale, offer, authorisation)
+            sale = Sale(
+                request,
+                content=digest(message or body),
+                has_id=message is not None,
+                resource=f"{scope['method']} {url}",
+                principal=user.id if user else None,
+                offer=offer,
+                authorisation=authorisation,
+            )
+            paid = await self._collector.take(sale)
         except Declined as reason:
             await _quote(send, offers, str(reason))
         except (OutcomeUnknown, StoreError) as error:
