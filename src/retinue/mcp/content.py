@@ -2,12 +2,12 @@
 
 import base64
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import quote
 
 from mcp import types
 
-from retinue import Attachment, ToolOutput
+from retinue import Attachment, Message, ToolOutput
 from retinue.core.text import json_text
 
 
@@ -19,6 +19,12 @@ def read_content(blocks: Iterable[Any], structured: Any = None) -> ToolOutput:
     if structured is None:
         return ToolOutput(text, attachments, text)
     return ToolOutput(text or json_text(structured), attachments, structured)
+
+
+def read_message(role: Literal["user", "assistant"], blocks: Iterable[Any]) -> Message:
+    """A message of a prompt, or of a server's request for a model."""
+    content = read_content(blocks)
+    return Message(role, content.text, attachments=content.attachments)
 
 
 def _read(block: Any) -> str | Attachment:
@@ -62,11 +68,10 @@ def _write(item: Attachment) -> types.ContentBlock:
     if kind.startswith("audio/"):
         return types.AudioContent(data=encoded, mime_type=kind)
     uri = f"attachment:///{quote(item.name)}"
+    resource: types.TextResourceContents | types.BlobResourceContents
     if kind.startswith("text/"):
         text = item.data.decode(errors="replace")
-        return types.EmbeddedResource(
-            resource=types.TextResourceContents(uri=uri, mime_type=kind, text=text)
-        )
-    return types.EmbeddedResource(
-        resource=types.BlobResourceContents(uri=uri, mime_type=kind, blob=encoded)
-    )
+        resource = types.TextResourceContents(uri=uri, mime_type=kind, text=text)
+    else:
+        resource = types.BlobResourceContents(uri=uri, mime_type=kind, blob=encoded)
+    return types.EmbeddedResource(resource=resource)

@@ -159,24 +159,18 @@ class MCPToolkit:
         async def read_resource(context: Context[Any], uri: str) -> ToolOutput:
             return for_model(await self.read_resource(uri, context))
 
-        def declare(function: Any, **options: Any) -> Tool:
-            options.update(name=settings.prefix + function.__name__, effect="read", untrusted=True)
-            options.update(
-                {"party": settings.identity} | overrides_for(settings, function.__name__)
-            )
+        def declare(function: Any, description: str, **options: Any) -> Tool:
+            name = function.__name__
+            options.update(name=settings.prefix + name, description=description)
+            options.update(effect="read", untrusted=True, party=settings.identity)
+            options.update(overrides_for(settings, name))
             return Tool(function=function, context_parameter="context", **options)
 
+        lists = f"List the resources of {settings.name}."
+        reads = f"Read a resource of {settings.name}."
         return [
-            declare(
-                list_resources, description=f"List the resources of {settings.name}.", echoes=False
-            ),
-            declare(
-                read_resource,
-                description=f"Read a resource of {settings.name}.",
-                parameters=_URI,
-                fetches="uri",
-                echoes=True,
-            ),
+            declare(list_resources, lists, echoes=False),
+            declare(read_resource, reads, parameters=_URI, fetches="uri", echoes=True),
         ]
 
 

@@ -94,8 +94,7 @@ class Connection:
         """Close now. `owner` ends when that is done."""
         self.is_usable = False
         if not self._opened.is_set():
-            self._failure = self._unavailable("was closed while it started.")
-            self._opened.set()
+            self._fail(self._unavailable("was closed while it started."))
             self.owner.cancel()
         self._closing.set()
 
@@ -246,9 +245,7 @@ class Connection:
             return f"cannot be started: {error.strerror}: {error.filename!r}."
         if isinstance(error, OAuthError):
             return f"needs credentials: {error}."
-        if isinstance(error, httpx2.ConnectError) or isinstance(
-            error.__cause__, httpx2.ConnectError
-        ):
+        if any(isinstance(each, httpx2.ConnectError) for each in (error, error.__cause__)):
             return f"cannot be reached: {_reason(error.__cause__ or error)}."
         if isinstance(error, ConnectionClosedError):
             return "stopped or disconnected while it started."
@@ -257,17 +254,15 @@ class Connection:
     async def _watch_tools(self) -> None:
         """Since the 2026 protocol, changes are sent only to clients that subscribe."""
         tools = self.client.server_capabilities.tools
-        if (
-            self.client.protocol_version in MODERN_PROTOCOL_VERSIONS
-            and tools
-            and tools.list_changed
-        ):
-            try:
-                async with self.client.listen(tools_list_changed=True) as changes:
-                    async for _ in changes:
-                        self._on_change()
-            except Exception:
-                logger.debug("%s stopped reporting changes.", self._settings.name, exc_info=True)
+        is_modern = self.client.protocol_version in MODERN_PROTOCOL_VERSIONS
+        if not (is_modern and tools and tools.list_changed):
+            return
+        try:
+            async with self.client.listen(tools_list_changed=True) as changes:
+                async for _ in changes:
+                    self._on_change()
+        except Exception:
+            logger.debug("%s stopped reporting changes.", self._settings.name, exc_info=True)
 
     async def _on_message(self, message: Any) -> None:
         if isinstance(message, types.ToolListChangedNotification):

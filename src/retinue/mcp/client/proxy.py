@@ -1,7 +1,6 @@
 """Requests as a caller makes them: on its own loop, answering what the server asks on the way."""
 
 import asyncio
-from functools import partial
 from typing import Any, Self
 
 from mcp import Client, types
@@ -15,8 +14,7 @@ from retinue.mcp.client.connection import Request
 from retinue.mcp.client.loops import call_on_loop
 from retinue.mcp.client.responder import Responder
 from retinue.mcp.client.session import Listing, Session, all_pages
-from retinue.mcp.content import read_content
-from retinue.mcp.secrets import Secrets
+from retinue.mcp.content import read_content, read_message
 from retinue.mcp.translation import whole_text
 
 MAX_ROUNDS = 20
@@ -62,11 +60,8 @@ class ServerProxy:
         return read_content((await self._converse("read_resource", uri)).contents)
 
     async def get_prompt(self, name: str, arguments: dict[str, str]) -> list[Message]:
-        messages = []
-        for message in (await self._converse("get_prompt", name, arguments)).messages:
-            output = read_content([message.content])
-            messages.append(Message(message.role, output.text, attachments=output.attachments))
-        return messages
+        prompt = await self._converse("get_prompt", name, arguments)
+        return [read_message(message.role, [message.content]) for message in prompt.messages]
 
     async def list_resources(self) -> list[dict[str, Any]]:
         return await self._list("resources", "resources", "resource_templates")
@@ -85,7 +80,7 @@ class ServerProxy:
                         raise
             return items
 
-        return [_plain(item) for item in await self._follow(self._start(request))]
+        return [_plain(item) for item in await self._request(request)]
 
     async def _converse(self, method: str, *arguments: Any) -> Any:
         """Send a request, and again with the answers for as long as the server wants input."""
@@ -118,18 +113,21 @@ class ServerProxy:
 
     async def _send(self, method: str, arguments: tuple[Any, ...], **options: Any) -> Any:
         async def request(client: Client, call: Call) -> Any:
+            async def report(progress: float, total: float | None, message: str | None) -> None:
+                call.report(progress, total, self._session.secrets.text(message or ""))
+
             if method == "call_tool":
                 call.may_write = True
-                options["progress_callback"] = partial(_report, call, self._session.secrets)
+                options["progress_callback"] = report
             send = getattr(client.session, method)
             return await send(*arguments, allow_input_required=True, **options)
 
-        return await self._follow(self._start(request))
+        return await self._request(request)
 
-    def _start(self, request: Request) -> Call:
+    async def _request(self, request: Request) -> Any:
         call = Call(self._context, self._settings.timeout)
         self._session.start(request, call)
-        return call
+        return await self._follow(call)
 
     async def _follow(self, call: Call, event: Any = None) -> Any:
         """The outcome. Before the 2026 protocol, a server asks while the call stays open."""
@@ -158,12 +156,6 @@ class ServerProxy:
             )
         call.context = self._context
         return await self._follow(call, asked)
-
-
-async def _report(
-    call: Call, secrets: Secrets, progress: float, total: float | None, message: str | None
-) -> None:
-    call.report(progress, total, secrets.text(message or ""))
 
 
 def _plain(model: Any) -> Any:

@@ -6,13 +6,13 @@ from typing import Any, cast
 
 from mcp import types
 
-from retinue import Approval, Context, InputNeeded, Message, ModelRequest, ToolError
+from retinue import Approval, Context, InputNeeded, ModelRequest, ToolError
 from retinue._support.runtime import call_anywhere
 from retinue.core.models import DEFAULT_RETRY, complete, resolve_model
 from retinue.core.tools import plain_value
 from retinue.mcp.client.calls import ServerRequest
 from retinue.mcp.client.connection import list_roots
-from retinue.mcp.content import read_content
+from retinue.mcp.content import read_message
 from retinue.mcp.settings import APPROVAL_HEADING, Question, Settings
 
 logger = logging.getLogger("retinue.mcp")
@@ -72,10 +72,7 @@ class Responder:
         if allowed is False or (allowed is True and turn is None):
             raise ToolError(f"{self._settings.subject} wants to use a model, and has none.")
         model = turn.model if turn and allowed is True else resolve_model(cast(Any, allowed))
-        messages = []
-        for message in params.messages:
-            output = read_content(message.content_as_list)
-            messages.append(Message(message.role, output.text, attachments=output.attachments))
+        messages = [read_message(each.role, each.content_as_list) for each in params.messages]
         tokens = min(params.max_tokens, MAX_SAMPLED_TOKENS)
         request = ModelRequest(messages, params.system_prompt or "", max_tokens=tokens)
         if turn is not None:

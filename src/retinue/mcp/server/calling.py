@@ -106,7 +106,8 @@ class ClientCall:
             if news is None:
                 return failure(_SETTLED)
             waiting = [news]
-        for item in self.observer.waiting and waiting:
+        # The operator is told when an item arises, and not each time that a client asks again.
+        for item in waiting if self.observer.waiting else ():
             logger.warning("%s waits for you in the conversation %s.", item.tool, conversation.id)
         return failure("\n".join(_waiting(item, conversation) for item in waiting))
 
@@ -134,8 +135,13 @@ def failure(text: str) -> types.CallToolResult:
     return types.CallToolResult(content=write_content(text), is_error=True)
 
 
-def as_json(text: str) -> Any:
-    """Taken from the text, since a result's `value` may hold what only code should see."""
+def json_value(reply: Reply[Any], text: str) -> Any:
+    """A result as data, or None if it is plain text.
+
+    It is read from the text, since the reply's `output` may hold what only code should see.
+    """
+    if isinstance(reply.output, str):
+        return None
     try:
         return msgspec.json.decode(text)
     except ValueError:
@@ -143,7 +149,7 @@ def as_json(text: str) -> Any:
 
 
 def _structured(reply: Reply[Any], text: str) -> dict[str, Any] | None:
-    value = None if isinstance(reply.output, str) else as_json(text)
+    value = json_value(reply, text)
     return value if isinstance(value, dict) else None
 
 

@@ -29,7 +29,7 @@ from retinue import (
     TurnCancelled,
     User,
 )
-from retinue.mcp.server.calling import ClientCall, as_json, failure, report
+from retinue.mcp.server.calling import ClientCall, failure, json_value, report
 from retinue.mcp.server.catalogue import Catalogue
 from retinue.mcp.server.observer import CallObserver
 from retinue.mcp.server.questions import AnswersNeeded, Approves, Questions
@@ -135,8 +135,7 @@ class Publisher:
             await observer.finish()
         if observer.result is None:
             raise MCPError(types.INVALID_REQUEST, f"{tool.name} cannot be read without approval.")
-        value = None if isinstance(reply.output, str) else as_json(reply.text)
-        return ToolOutput(reply.text, observer.result.attachments, value)
+        return ToolOutput(reply.text, observer.result.attachments, json_value(reply, reply.text))
 
     def _explain(self, tool: Tool, error: RetinueError) -> str:
         if isinstance(error, ToolError | LimitExceeded | TurnCancelled | DecisionError):
