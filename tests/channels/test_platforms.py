@@ -267,3 +267,26 @@ async def test_whatsapp_hidden_numbers_tables_and_late_refusals(platform):
         await platform.deliver(platform.event(statuses=[{"status": "read"}, failed]))
         (item,) = await gateway.aside.all()
     assert "did not deliver" in item.reason and "131047" in item.reason
+
+
+@on(fakes.FakeTelegramWebhook)
+async def test_a_webhook_that_is_cut_off_is_left_for_the_platform_to_send_again(platform):
+    body, headers = platform.signed(platform.message("Hello", "1"))
+    events = [
+        {"type": "http.request", "body": body[:20], "more_body": True},
+        {"type": "http.disconnect"},
+    ]
+    sent = []
+
+    async def receive():
+        return events.pop(0)
+
+    async def send(event):
+        sent.append(event)
+
+    listed = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
+    scope = {"type": "http", "method": "POST", "path": "/telegram", "headers": listed}
+    async with serving(platform, ScriptedModel()) as gateway:
+        await gateway.webhooks(scope, receive, send)
+        assert await gateway.aside.all() == []
+    assert sent[0]["status"] == 400

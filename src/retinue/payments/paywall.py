@@ -15,6 +15,7 @@ from x402.schemas import PaymentRequired, PaymentRequirements, SettleResponse
 from x402.schemas.v1 import PaymentRequiredV1, PaymentRequirementsV1
 
 from retinue import LimitExceeded, OutcomeUnknown, StoreError, User
+from retinue._support.asgi_body import read_request_body
 from retinue.core.net.guard import USER, App, Receive, Scope, Send, respond
 from retinue.core.stores import Store
 from retinue.core.text import digest, encode_json
@@ -88,7 +89,7 @@ class Paywall:
         body = b""
         try:
             if scope["method"] == "POST":
-                body = await _read(receive, self._max_body)
+                body = await read_request_body(receive, self._max_body, SILENCE_SECONDS)
                 receive = _replaying(body, receive)
             amount = self._price(scope, body)
             if self._only_priced and not amount:
@@ -239,20 +240,6 @@ def _receipt(payment: Payment, offer: wire.Offer) -> tuple[bytes, bytes]:
 
 def _header(name: str, value: str) -> tuple[bytes, bytes]:
     return name.lower().encode(), value.encode()
-
-
-async def _read(receive: Receive, limit: int) -> bytes:
-    body = bytearray()
-    while True:
-        async with asyncio.timeout(SILENCE_SECONDS):
-            message = await receive()
-        if message["type"] == "http.disconnect":
-            raise ConnectionError
-        body += message.get("body", b"")
-        if len(body) > limit:
-            raise LimitExceeded(f"A body may have {limit:,} bytes.", "body size")
-        if not message.get("more_body"):
-            return bytes(body)
 
 
 def _replaying(body: bytes, receive: Receive) -> Receive:

@@ -4,7 +4,8 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from urllib.parse import parse_qsl
 
-from retinue import RetinueError
+from retinue import LimitExceeded, RetinueError
+from retinue._support.asgi_body import read_request_body
 from retinue.core.channels import WebhookRequest, WebhookResponse
 from retinue.core.net.guard import Receive, Scope, Send
 
@@ -38,19 +39,17 @@ class Webhooks:
         channel = scope["path"].rstrip("/").rpartition("/")[2]
         if channel not in self.hooks:
             return WebhookResponse(404, "No channel takes webhooks here.")
-        body = bytearray()
-        more = True
-        while more:
-            event = await receive()
-            body += event.get("body", b"")
-            more = event.get("more_body", False)
-            if len(body) > MAX_BODY_BYTES:
-                return WebhookResponse(413, f"A webhook may have {MAX_BODY_BYTES:,} bytes.")
+        try:
+            body = await read_request_body(receive, MAX_BODY_BYTES)
+        except LimitExceeded:
+            return WebhookResponse(413, f"A webhook may have {MAX_BODY_BYTES:,} bytes.")
+        except ConnectionError:
+            return WebhookResponse(400, "The body was cut off.")
         request = WebhookRequest(
             scope["method"],
             dict(parse_qsl(scope.get("query_string", b"").decode("latin-1"))),
             {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]},
-            bytes(body),
+            body,
         )
         try:
             return await self.hooks[channel](request)
