@@ -1,6 +1,7 @@
 """Requests as a caller makes them: on its own loop, answering what the server asks on the way."""
 
 import asyncio
+from functools import partial
 from typing import Any, Self
 
 from mcp import Client, types
@@ -113,16 +114,18 @@ class ServerProxy:
 
     async def _send(self, method: str, arguments: tuple[Any, ...], **options: Any) -> Any:
         async def request(client: Client, call: Call) -> Any:
-            async def report(progress: float, total: float | None, message: str | None) -> None:
-                call.report(progress, total, self._session.secrets.text(message or ""))
-
             if method == "call_tool":
                 call.may_write = True
-                options["progress_callback"] = report
+                options["progress_callback"] = partial(self._report, call)
             send = getattr(client.session, method)
             return await send(*arguments, allow_input_required=True, **options)
 
         return await self._request(request)
+
+    async def _report(
+        self, call: Call, progress: float, total: float | None, message: str | None
+    ) -> None:
+        call.report(progress, total, self._session.secrets.text(message or ""))
 
     async def _request(self, request: Request) -> Any:
         call = Call(self._context, self._settings.timeout)
