@@ -8,7 +8,7 @@ import sys
 import aiohttp
 import pytest
 
-from retinue import Agent, Context, InputNeeded
+from retinue import Agent, Context, InputNeeded, OutcomeUnknown
 from retinue.cli import main
 from tests.channels.fakes import SECRET, FakeSlackWebhook, until
 from tests.support.provider import calls
@@ -108,3 +108,19 @@ def test_the_terminal_asks_for_a_forms_fields_until_they_fit(provider, monkeypat
     assert main(["chat", "tests.channels.test_commands:agent"]) == 0
     assert "does not fit" in capsys.readouterr().err
     assert json.loads(provider.results()[0]) == {"seats": 2, "row": "Back"}
+
+
+def wire() -> str:
+    """Wire the money."""
+    raise OutcomeUnknown("The bank gave no answer.")
+
+
+bank = Agent(tools=[wire])
+
+
+def test_the_terminal_asks_what_came_of_an_unknown_outcome(provider, monkeypatch, capsys):
+    provider.script = [calls(("wire", {})), "Checking.", "Sent."]
+    monkeypatch.setattr("sys.stdin", io.StringIO("Wire it\nd\nReceipt 17\n"))
+    assert main(["chat", "tests.channels.test_commands:bank"]) == 0
+    assert "Did it happen?" in capsys.readouterr().out
+    assert "Receipt 17" in str(provider.requests[-1])
