@@ -12,7 +12,7 @@ import pytest
 from retinue import Agent
 from retinue.core.models import Blob
 from retinue.server import Server, Users
-from retinue.server.api.websocket import ClientFrame
+from retinue.server.api.commands import ClientFrame
 from retinue.server.turns.address import Address
 from tests.server import shop
 from tests.server.shop import effects

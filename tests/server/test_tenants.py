@@ -24,8 +24,7 @@ from retinue import (
 )
 from retinue.quality import Budget
 from retinue.server import JWT, Server, Users
-from retinue.server.api.inbox_frames import InboxFrame
-from retinue.server.api.websocket import ClientFrame
+from retinue.server.api.commands import ClientFrame, InboxFrame
 from retinue.testing import ScriptedModel
 from tests.server import shop
 from tests.server.shop import effects

@@ -21,6 +21,7 @@ from retinue import Agent, User
 from retinue.core.net.guard import LOOPBACK_HOSTS, Authenticate, Guard, single_token
 from retinue.core.stores import Store
 from retinue.server.api import (
+    acts,
     branches,
     conversations,
     feedback,
@@ -60,6 +61,7 @@ if TYPE_CHECKING:
 _SPEC_PATH = "/openapi.json"
 _PROTOCOLS = (completions, ai_sdk, ag_ui, a2a)
 _MODULES = (
+    acts,
     branches,
     conversations,
     feedback,

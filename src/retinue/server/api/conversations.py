@@ -8,10 +8,10 @@ from starlette.responses import Response
 
 from retinue import Pending
 from retinue.core.agent import WhenBusy
-from retinue.quality.policy import Autonomy
 from retinue.server.api.routing import (
     CONVERSATION,
     Call,
+    Command,
     Last,
     MessageId,
     Routes,
@@ -52,13 +52,13 @@ class ToolInfo(Struct, frozen=True):
     parameters: dict[str, Any]
 
 
-class Command(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class IdentifiedBody(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """What is sent twice under one `id` runs once."""
 
     id: Name | None = None
 
 
-class MessageBody(Command, frozen=True):
+class MessageBody(IdentifiedBody, frozen=True):
     """A message. `output` is a JSON Schema for the answer.
 
     While a turn runs it waits for that ("queue"), joins it ("steer"), or stops it ("interrupt").
@@ -72,20 +72,13 @@ class MessageBody(Command, frozen=True):
     replaces: MessageId | None = None
 
 
-class RegenerateBody(Command, frozen=True):
+class RegenerateBody(IdentifiedBody, frozen=True):
     """`replaces` names the user's message to answer again. The default is the last."""
 
     replaces: MessageId | None = None
 
 
-class DescriptionBody(Struct, frozen=True, forbid_unknown_fields=True):
-    """What is left out stays as it is. `metadata` is replaced whole."""
-
-    title: str | None = None
-    metadata: dict[str, Any] | None = None
-
-
-class DecisionBody(Command, frozen=True):
+class DecisionBody(IdentifiedBody, frozen=True):
     """`approve` may change `arguments`, `deny` gives a `reason`, and `resolve` a `result`."""
 
     verdict: Literal["approve", "deny", "resolve"]
@@ -94,23 +87,11 @@ class DecisionBody(Command, frozen=True):
     result: Any = None
 
 
-class CallBody(Command, frozen=True):
+class CallBody(IdentifiedBody, frozen=True):
     """A call of a tool."""
 
     tool: Text
     arguments: dict[str, Any] = field(default_factory=dict)
-
-
-class SayBody(Command, frozen=True):
-    """A person's answer."""
-
-    text: Text
-
-
-class AutonomyBody(Struct, frozen=True, forbid_unknown_fields=True):
-    """An autonomy level, or null for the agent's own rules alone."""
-
-    level: Autonomy | None
 
 
 class Cancelled(Struct, frozen=True):
@@ -122,32 +103,18 @@ class Cancelled(Struct, frozen=True):
 @routes("GET", CONVERSATION)
 async def read_conversation(call: Call, query: Latest) -> Snapshot:
     """Read a conversation."""
-    address = call.address
-    async with call.hub.feed(address) as feed:
+    async with call.hub.feed(call.address) as feed:
         if feed.running is None:
-            await call.hub.require_stored(address)
+            await call.stored()
         return await take_snapshot(call.hub, call.user, feed, query.last)
 
 
 @routes("GET", f"{CONVERSATION}/messages")
 async def list_messages(call: Call, query: WhichMessages) -> MessagePage:
     """Read a page of a conversation's messages, which begins with one of the user's."""
-    await call.hub.require_stored(call.address)
-    conversation = call.hub.conversation(call.address)
+    conversation = await call.stored()
     transcript = await conversation.transcript(last=query.last, before_message=query.before)
     return MessagePage.of(conversation, transcript)
-
-
-@routes("PATCH", CONVERSATION)
-async def describe_conversation(call: Call, body: DescriptionBody) -> None:
-    """Set a conversation's title or metadata. The conversation is made if it is new."""
-    await call.hub.act(call.user, call.address, jobs.Describe(body.title, body.metadata))
-
-
-@routes("DELETE", CONVERSATION)
-async def delete_conversation(call: Call) -> None:
-    """Stop a conversation's turn, and erase it with its children and attachments."""
-    await call.hub.delete(call.user, call.address)
 
 
 @routes("GET", f"{CONVERSATION}/events", answers=EVENTS)
@@ -182,13 +149,14 @@ async def resume_turn(call: Call) -> Answer | Response:
 
 
 @routes("POST", f"{CONVERSATION}/cancel")
-async def cancel_turn(call: Call) -> Cancelled:
+async def cancel_turn(call: Command) -> Cancelled:
     """Stop the running turn."""
-    return Cancelled(await call.hub.cancel(call.user, call.address))
+    await call.hub.rights.require(call.user, "cancel", call.address)
+    return Cancelled(await call.conversation.cancel())
 
 
 @routes("GET", f"{CONVERSATION}/pending")
-async def list_pending(call: Call) -> list[Pending]:
+async def list_pending(call: Command) -> list[Pending]:
     """List a conversation's approvals and unknown outcomes."""
     return await call.hub.pending(call.user, call.address)
 
@@ -211,30 +179,6 @@ async def list_tools(call: Call) -> list[ToolInfo]:
     """List the tools that can be called. Needs `tools`."""
     tools = await call.agent.conversation().tools(user=call.user)
     return [ToolInfo(tool.name, tool.description, tool.effect, tool.parameters) for tool in tools]
-
-
-@routes("PUT", f"{CONVERSATION}/autonomy")
-async def change_autonomy(call: Call, body: AutonomyBody) -> None:
-    """Set the autonomy level. Loosening needs `approve`, and `full` needs `admin`."""
-    await call.hub.act(call.user, call.address, jobs.SetAutonomy(body.level))
-
-
-@routes("PUT", f"{CONVERSATION}/takeover")
-async def take_over(call: Call) -> None:
-    """Take over: messages are stored, and the agent does not answer. Needs `operate`."""
-    await call.hub.act(call.user, call.address, jobs.Pause())
-
-
-@routes("DELETE", f"{CONVERSATION}/takeover")
-async def hand_back(call: Call) -> None:
-    """End a takeover. Needs `operate`."""
-    await call.hub.act(call.user, call.address, jobs.HandBack())
-
-
-@routes("POST", f"{CONVERSATION}/say")
-async def say(call: Call, body: SayBody) -> None:
-    """Answer as a person, in the agent's place. Needs `operate`."""
-    await call.hub.act(call.user, call.address, jobs.Say(body.text), body.id)
 
 
 async def _turn(call: Call, action: jobs.Work, id: str | None = None) -> Answer | Response:

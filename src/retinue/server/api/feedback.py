@@ -27,10 +27,10 @@ class FeedbackBody(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 async def give_feedback(call: Call, body: FeedbackBody) -> Feedback:
     """Rate or correct a reply. This replaces the caller's earlier feedback on it."""
     await call.hub.rights.require(call.user, "feedback", call.address)
-    await call.hub.require_stored(call.address)
+    conversation = await call.stored()
     # Finding the reply reads the journal, which costs what a GET does.
     async with call.hub.reads.reading(call.user):
-        return await call.hub.conversation(call.address).feedback(
+        return await conversation.feedback(
             body.score,
             by=call.user,
             comment=body.comment,
@@ -42,8 +42,8 @@ async def give_feedback(call: Call, body: FeedbackBody) -> Feedback:
 @routes("GET", f"{CONVERSATION}/feedback")
 async def list_feedback(call: Call) -> list[Feedback]:
     """Read the caller's own feedback on a conversation or, with `operate`, everybody's."""
-    await call.hub.require_stored(call.address)
-    found = await call.hub.conversation(call.address).list_feedback()
+    conversation = await call.stored()
+    found = await conversation.list_feedback()
     if await call.hub.rights.allows(call.user, "inspect", call.address):
         return found
     return [feedback for feedback in found if feedback.by == call.user.id]

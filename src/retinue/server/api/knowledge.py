@@ -95,7 +95,7 @@ async def upload_document(call: Call, query: WhichDocuments) -> Indexed:
     from retinue.rag import extract_bytes
 
     limits = call.hub.limits
-    name = convert(call.request.path_params["document"], PathText)
+    name = convert(call.names["document"], PathText)
     call.hub.uploads.take(call.user)
     try:
         data = b"".join([part async for part in call.chunks("An upload", limits.upload_bytes)])
@@ -117,7 +117,7 @@ async def upload_document(call: Call, query: WhichDocuments) -> Indexed:
 @routes("DELETE", _DOCUMENT, action=_changing)
 async def delete_document(call: Call, query: WhichDocuments) -> None:
     """Remove a document."""
-    name = convert(call.request.path_params["document"], PathText)
+    name = convert(call.names["document"], PathText)
     shelf = await call.hub.library.filled(_shelf(call, query))
     if shelf is None or not await shelf.remove(name):
         raise not_found(f"There is no document {name!r}.")

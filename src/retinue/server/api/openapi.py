@@ -1,5 +1,6 @@
 """The OpenAPI spec, from the routes' own types."""
 
+import inspect
 import re
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
@@ -55,7 +56,7 @@ def _describe(operation: Operation, schemas: dict[Any, Any], agents: list[str]) 
     failure = {"description": "An error.", "content": {_JSON: {"schema": schemas[ErrorBody]}}}
     described: dict[str, Any] = {
         "operationId": operation.handler.__name__,
-        "description": operation.description,
+        "description": inspect.getdoc(operation.handler) or "",
         "parameters": _parameters(operation, agents),
         "responses": {**responses, "default": failure},
     }

@@ -1,8 +1,9 @@
 """Routes declared by their handlers' types, which give both the checks and the OpenAPI spec."""
 
 import asyncio
-import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Annotated, Any, TypeVar, get_type_hints
 
 import msgspec
@@ -11,12 +12,21 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from retinue import Agent, User
+from retinue import Agent, Conversation, User
 from retinue.core.net.guard import USER
 from retinue.core.text import encode_json
 from retinue.server.api.reporting import OUTCOME, Report
 from retinue.server.api.streams import EventStream
-from retinue.server.errors import Problem, Refusal, explain, invalid, too_large, too_many, too_slow
+from retinue.server.errors import (
+    Problem,
+    Refusal,
+    explain,
+    invalid,
+    not_found,
+    too_large,
+    too_many,
+    too_slow,
+)
 from retinue.server.rights import Access, Action, general_access
 from retinue.server.turns.address import Address, Name
 from retinue.server.turns.hub import Hub
@@ -26,6 +36,7 @@ from retinue.server.turns.run import Run
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
 MAX_NESTING = 64
+_CENTURY_SECONDS = 100 * 366 * 86_400
 # What an open request costs, whatever the size of its body.
 _REQUEST_BYTES = 64 * 2**10
 _NO_ROOM = "Too many request bodies are unfinished. Send this one when others have arrived."
@@ -38,6 +49,7 @@ MessageId = Annotated[str, Meta(min_length=1, max_length=1_000)]
 PageSize = Annotated[int, Meta(ge=1, le=1_000)]
 Last = Annotated[int, Meta(ge=1, le=2**31, description="Only about this many, the latest.")]
 Offset = Annotated[int, Meta(ge=0, le=2**31)]
+Seconds = Annotated[float, Meta(ge=0, le=_CENTURY_SECONDS)]
 
 _UNAUTHORIZED = Problem("unauthorized", "Send a valid bearer token.", 401)
 
@@ -91,80 +103,102 @@ def convert(plain: Any, form: Any, *, strict: bool = True) -> Any:
         raise invalid(str(error)) from None
 
 
-class Call:
-    """One HTTP request, from a user whom the guard has let in.
+class Command:
+    """What a user asks for, in an HTTP request or in a WebSocket frame.
+
+    A handler that takes one serves both, so the two cannot differ in what they do or allow.
 
     Attributes:
-        access: What it was allowed to do, if its path names no conversation.
+        names: What it names, as the client gave it: its `agent`, `conversation`, `owner` and so on.
+        access: What it was allowed to do, if it names no conversation.
     """
 
     access: Access
 
-    def __init__(self, hub: Hub, request: Request) -> None:
+    def __init__(self, hub: Hub, user: User | None, names: Mapping[str, Any]) -> None:
         self.hub = hub
-        self.request = request
-        self.holds_connection = False
-        self.report = Report()
+        self.names = names
+        self._user = user
 
     @property
     def user(self) -> User:
-        user: User | None = self.request.scope.get(USER)
-        if user is None:
+        if self._user is None:
             raise Refusal(_UNAUTHORIZED)
-        return user
+        return self._user
 
     def name(self, parameter: str) -> str:
-        """A part of the path."""
+        """One of the names, which must fit into a segment of a path."""
         try:
-            name: str = msgspec.convert(self.request.path_params[parameter], Name)
+            name: str = msgspec.convert(self.names[parameter], Name)
         except msgspec.ValidationError:
             raise invalid(f"The {parameter} needs 1 to 200 printable characters.") from None
         return name
 
     @property
     def agent(self) -> Agent:
-        """The agent in the path."""
-        return self.hub.agent(self.request.path_params["agent"])
+        """The agent that it names."""
+        return self.hub.agent(self.names["agent"])
 
-    @property
+    @cached_property
     def address(self) -> Address:
-        """The conversation in the path."""
+        """The conversation that it names."""
         return self.address_of(self.name("conversation"))
 
+    @property
+    def conversation(self) -> Conversation:
+        """A handle on that conversation, whether or not it exists."""
+        return self.hub.conversation(self.address)
+
+    async def stored(self) -> Conversation:
+        """That conversation, or a refusal if it does not exist."""
+        if await self.agent.store.read(self.address.key) is None:
+            raise not_found(f"There is no conversation {self.address.conversation!r}.")
+        return self.conversation
+
     def address_of(self, conversation: str) -> Address:
-        """A conversation of the owner that the query names. Naming one grants nothing."""
-        return self.hub.address(self.user, self.agent.name, conversation, *self._named())
+        """A conversation of the owner that it names. Naming one grants nothing."""
+        return self.hub.address(self.user, self.agent.name, conversation, *self._whose())
 
     @property
     def tenant(self) -> str | None:
         """The tenant that a listing must keep to. It is None only for the server's own token."""
         return self.access.tenant
 
-    def _named(self) -> tuple[str | None, str | None]:
-        """The owner and the tenant that the request names, if it does."""
-        named = dict(self.request.query_params) if self.request.scope["query_string"] else {}
-        owner, tenant = (
-            self.request.path_params.get("user", named.get("owner")),
-            named.get("tenant"),
-        )
+    def _whose(self) -> tuple[str | None, str | None]:
+        """The owner and the tenant that it names, if it does."""
+        owner, tenant = self.names.get("user", self.names.get("owner")), self.names.get("tenant")
         if owner is None and tenant is None:
             return None, None
         return convert(owner, Owner | None), convert(tenant, Tenant | None)
 
-    async def authorise(self, action: Action, query: Any) -> None:
-        """Refuse the request, unless its user may do this to what its path and query name."""
-        parameters = self.request.path_params
-        if "conversation" in parameters:
+    async def authorise(self, action: Action, query: Any = None) -> None:
+        """Refuse it, unless its user may do this to what it and its query name."""
+        if action == "decide":
+            # Who may decide depends on the item, so `Hub.start` checks that once it has read it.
+            return
+        if "conversation" in self.names:
             await self.hub.rights.require(self.user, action, self.address)
             return
-        agent = parameters.get("agent", getattr(query, "agent", None))
-        owner, tenant = self._named()
+        agent = self.names.get("agent", getattr(query, "agent", None))
+        owner, tenant = self._whose()
         everyone = getattr(query, "everyone", False)
         access = general_access(
             self.user, action, agent, owner=owner, tenant=tenant, everyone=everyone
         )
         await self.hub.rights.check(access)
         self.access = access
+
+
+class Call(Command):
+    """One HTTP request. Its names are in its path, and `owner` and `tenant` in its query."""
+
+    def __init__(self, hub: Hub, request: Request) -> None:
+        query = request.query_params.items() if request.scope["query_string"] else ()
+        whose = {name: value for name, value in query if name in ("owner", "tenant")}
+        super().__init__(hub, request.scope.get(USER), whose | request.path_params)
+        self.request = request
+        self.holds_connection = False
+        self.report = Report()
 
     @property
     def wants_events(self) -> bool:
@@ -238,12 +272,12 @@ class Call:
         return EventStream(events, self.report, self.hub.limits)
 
 
+@dataclass
 class Operation:
     """A handler `(call, query=, body=)`. It returns what it declares, None, or a `Response`.
 
     Args:
-        action: What its caller must be allowed, or a function from its query to that. The default
-            is `read` if the path names a conversation, and otherwise `use`.
+        action: What its caller must be allowed, or a function from its query to that.
         names_in_body: Its body names a conversation, which may be another owner's. The handler
             may only pass that to `Call.start`, or to `Rights` first.
         is_open: It needs no token.
@@ -252,30 +286,19 @@ class Operation:
         on_too_many: Sees a request that is about to be refused for its rate.
     """
 
-    def __init__(
-        self,
-        method: str,
-        path: str,
-        handler: Callable[..., Awaitable[Any]],
-        *,
-        action: Action | Callable[[Any], Action] | None = None,
-        names_in_body: bool = False,
-        is_open: bool = False,
-        answers: tuple[str, ...] = (),
-        takes_file: bool = False,
-        on_too_many: Callable[[Call], Awaitable[None]] | None = None,
-    ) -> None:
-        self.method = method
-        self.path = path
-        self.handler = handler
-        self.action = action or ("read" if "{conversation}" in path else "use")
-        self.names_in_body = names_in_body
-        self.is_open = is_open
-        self.answers = answers
-        self.takes_file = takes_file
-        self.on_too_many = on_too_many
-        self.description = inspect.getdoc(handler) or ""
-        hints = get_type_hints(handler, include_extras=True)
+    method: str
+    path: str
+    handler: Callable[..., Awaitable[Any]]
+    _: KW_ONLY
+    action: Action | Callable[[Any], Action] = "use"
+    names_in_body: bool = False
+    is_open: bool = False
+    answers: tuple[str, ...] = ()
+    takes_file: bool = False
+    on_too_many: Callable[[Call], Awaitable[None]] | None = None
+
+    def __post_init__(self) -> None:
+        hints = get_type_hints(self.handler, include_extras=True)
         self.query: Any = hints.get("query")
         self.body: Any = hints.get("body")
         self.returns: Any = hints["return"]
@@ -297,8 +320,7 @@ class Operation:
         action = self.action(query) if callable(self.action) else self.action
         if self.names_in_body:
             await call.hub.rights.check(general_access(call.user, action, call.agent.name))
-        elif not self.is_open and action != "decide":
-            # Who may decide depends on the item, so `Hub.start` checks that once it has read it.
+        elif not self.is_open:
             await call.authorise(action, query)
         if self.body is not None:
             arguments["body"] = decode(await call.body(), self.body)
@@ -318,6 +340,10 @@ class Routes(list[Operation]):
     """The operations of one module."""
 
     def __call__(self, method: str, path: str, **options: Any) -> Callable[[Handler], Handler]:
+        """Declare a route. If its path names a conversation, the default `action` is `read`."""
+        if "{conversation}" in path:
+            options.setdefault("action", "read")
+
         def declare(handler: Handler) -> Handler:
             self.append(Operation(method, path, handler, **options))
             return handler

@@ -63,7 +63,7 @@ class WhichPrompt(Struct, frozen=True):
 @routes("GET", f"{CONVERSATION}/timeline", action="inspect")
 async def read_timeline(call: Call, query: WhichSteps) -> Timeline:
     """Read a conversation's journal, with its children, state and cost. Needs `operate`."""
-    await call.hub.require_stored(call.address)
+    await call.stored()
     archive, key = call.agent.conversations, call.address.key
     timeline = await archive.timeline(key, before=query.before, limit=query.limit)
     shown = _timeline(timeline, call.agent.view)
@@ -101,6 +101,6 @@ async def read_prompt(call: Call, query: WhichPrompt) -> Prompt:
 @routes("GET", f"{CONVERSATION}/cases", action="inspect")
 async def read_cases(call: Call) -> list[dict[str, Any]]:
     """Make a case for `retinue eval` of each answered message. Needs `operate`."""
-    await call.hub.require_stored(call.address)
+    await call.stored()
     cases = await conversation_cases(call.agent.conversations, call.address.key)
     return [call.agent.view.data(plain_value(case)) for case in cases]

@@ -1,25 +1,24 @@
 """HTTP routes for a person's data: exporting it, erasing it, and deleting what has grown old."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from retinue import User
 from retinue.core.stores import ConversationKey
-from retinue.server.api.routing import Call, Routes
+from retinue.server.api.routing import Call, Routes, Seconds
 from retinue.server.errors import forbidden
 from retinue.server.personal_data import export_from
 
 routes = Routes()
 
 _USER = "/v1/users/{user:path}"
-_CENTURY_SECONDS = 100 * 366 * 86_400
 
 
 class PruneBody(Struct, frozen=True, forbid_unknown_fields=True):
     """`older_than` is in seconds."""
 
-    older_than: Annotated[float, Meta(ge=0, le=_CENTURY_SECONDS)]
+    older_than: Seconds
 
 
 class Deleted(Struct, frozen=True):

@@ -2,20 +2,18 @@
 
 import asyncio
 from contextlib import aclosing, suppress
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
-from msgspec import Struct, field, structs
+from msgspec import Struct, structs
 from starlette.types import Receive, Scope, Send
 
 from retinue import User
-from retinue.core.agent import WhenBusy
 from retinue.core.net.guard import USER, still_authenticated
 from retinue.core.text import exact_bytes, json_text
-from retinue.quality.policy import Autonomy
-from retinue.server.api.branches import branches, fork
-from retinue.server.api.inbox_frames import InboxFrame, carry_out
-from retinue.server.api.routing import Last, MessageId, Owner, Tenant, decode
+from retinue.server.api import commands
+from retinue.server.api.commands import ClientFrame, InboxFrame
+from retinue.server.api.routing import Command, decode
 from retinue.server.api.views import Caller, error_frame, follow, replayable
 from retinue.server.errors import Refusal, explain, invalid, too_large, too_many, too_slow
 from retinue.server.sharing import SMALL_BYTES
@@ -29,113 +27,6 @@ SUBPROTOCOL = f"retinue.v{VERSION}"
 
 _POLICY_VIOLATION = 1008
 _TRY_AGAIN_LATER = 1013
-
-
-class _Frame(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag=str.lower):
-    id: Name | None = None
-
-
-class Ping(_Frame, frozen=True):
-    pass
-
-
-class _Addressed(_Frame, frozen=True, kw_only=True):
-    conversation: Name
-    agent: str | None = None
-    owner: Owner | None = None
-    tenant: Tenant | None = None
-
-
-class Subscribe(_Addressed, frozen=True):
-    after: int | None = None
-    last: Last | None = None
-
-
-class Unsubscribe(_Addressed, frozen=True):
-    pass
-
-
-class Chat(_Addressed, frozen=True):
-    text: str
-    files: tuple[jobs.File, ...] = ()
-    output: dict[str, Any] | None = None
-    when_busy: WhenBusy = "queue"
-    replaces: MessageId | None = None
-
-
-class Regenerate(_Addressed, frozen=True):
-    replaces: MessageId | None = None
-
-
-class Fork(_Addressed, frozen=True):
-    at: MessageId | None = None
-    to: Name | None = None
-
-
-class Branches(_Addressed, frozen=True):
-    pass
-
-
-class Describe(_Addressed, frozen=True):
-    title: str | None = None
-    metadata: dict[str, Any] | None = None
-
-
-class Call(_Addressed, frozen=True):
-    tool: str
-    arguments: dict[str, Any] = field(default_factory=dict)
-
-
-class Decide(_Addressed, frozen=True):
-    item: Name
-    verdict: Literal["approve", "deny", "resolve"]
-    arguments: dict[str, Any] | None = None
-    reason: str = ""
-    result: Any = None
-
-
-class Resume(_Addressed, frozen=True):
-    pass
-
-
-class Cancel(_Addressed, frozen=True):
-    pass
-
-
-class Pending(_Addressed, frozen=True):
-    pass
-
-
-class SetAutonomy(_Addressed, frozen=True, tag="autonomy"):
-    level: Autonomy | None
-
-
-ClientFrame = (
-    Ping
-    | Subscribe
-    | Unsubscribe
-    | Chat
-    | Regenerate
-    | Fork
-    | Branches
-    | Describe
-    | Call
-    | Decide
-    | Resume
-    | Cancel
-    | Pending
-    | SetAutonomy
-)
-
-
-# Each of these frames has the fields of its action, under the same names.
-_ACTIONS = {
-    Chat: jobs.Chat,
-    Regenerate: jobs.Regenerate,
-    Call: jobs.Call,
-    Decide: jobs.Decide,
-    Resume: jobs.Resume,
-}
 
 
 class _Identified(Struct):
@@ -221,50 +112,32 @@ class Session:
             await self._tell(error_frame(explain(error), _id_in(data)))
 
     async def _handle(self, frame: ClientFrame | InboxFrame) -> None:
-        if isinstance(frame, Ping):
-            await self._tell({"type": "ok", "id": frame.id})
+        ok = {"type": "ok", "id": frame.id}
+        if isinstance(frame, commands.Ping):
+            await self._tell(ok)
             return
-        hub, user = self._hub, self._user
-        if isinstance(frame, InboxFrame):
-            await self._tell(await carry_out(frame, hub, user, self._agent_of(frame)))
-            return
-        place = (frame.conversation, frame.owner, frame.tenant)
-        address = hub.address(user, self._agent_of(frame), *place)
-        if not isinstance(frame, Decide):
-            await hub.rights.require(user, "read", address)
-        ok: dict[str, Any] = {"type": "ok", "id": frame.id}
+        names = {**structs.asdict(frame), "agent": self._agent_named(frame.agent)}
+        call = Command(self._hub, self._user, names)
+        await call.authorise(commands.ACTIONS.get(type(frame), "read"))
         match frame:
-            case Subscribe():
-                self._make_room(address)
-                after = await replayable(hub, address, frame.after)
-                self._unsubscribe(address)
+            case commands.Subscribe():
+                self._make_room(call.address)
+                after = await replayable(self._hub, call.address, frame.after)
+                self._unsubscribe(call.address)
                 await self._tell(ok)
-                self._subscribe(address, after, frame.last)
-            case Unsubscribe():
-                self._unsubscribe(address)
+                self._subscribe(call.address, after, frame.last)
+            case commands.Unsubscribe():
+                self._unsubscribe(call.address)
                 await self._tell(ok)
-            case Cancel():
-                await self._tell({**ok, "cancelled": await hub.cancel(user, address)})
-            case Pending():
-                await self._tell({**ok, "pending": await hub.pending(user, address)})
-            case Fork():
-                made = await fork(hub, user, address, frame.at, frame.to)
-                await self._tell({**ok, "conversation": made.conversation})
-            case Branches():
-                await self._tell({**ok, "branches": await branches(hub, address)})
-            case Describe():
-                await hub.act(user, address, jobs.Describe(frame.title, frame.metadata), frame.id)
-                await self._tell(ok)
-            case SetAutonomy():
-                await hub.act(user, address, jobs.SetAutonomy(frame.level), frame.id)
-                await self._tell(ok)
+            case _ if type(frame) in commands.WORK:
+                work = msgspec.convert(frame, commands.WORK[type(frame)], from_attributes=True)
+                await self._start(call.address, work, frame.id)
             case _:
-                work = msgspec.convert(frame, _ACTIONS[type(frame)], from_attributes=True)
-                await self._start(address, work, frame.id)
+                await self._tell(ok | await commands.carry_out(call, frame))
 
-    def _agent_of(self, frame: _Addressed | InboxFrame) -> str:
-        if frame.agent is not None:
-            return frame.agent
+    def _agent_named(self, name: str | None) -> str:
+        if name is not None:
+            return self._hub.agent(name).name
         if len(self._hub.agents) > 1:
             raise invalid(f"Name the `agent`, one of: {', '.join(self._hub.agents)}.")
         return next(iter(self._hub.agents))

@@ -49,8 +49,8 @@ class WorkspacePage(Struct, frozen=True):
 
 async def _shown(call: Call) -> dict[str, StoredFile]:
     """What the agent's own tools may not read, such as `.git`, is not given out either."""
-    await call.hub.require_stored(call.address)
-    files, view = await call.hub.conversation(call.address).files(), call.agent.view
+    conversation = await call.stored()
+    files, view = await conversation.files(), call.agent.view
     return {
         path: file
         for path, file in files.items()
@@ -75,7 +75,7 @@ async def download_workspace_file(call: Call, query: DownloadQuery) -> Response:
     data = None
     if query.path in await _shown(call):
         with suppress(FileNotFoundError):
-            data = await call.hub.conversation(call.address).read_file(query.path)
+            data = await call.conversation.read_file(query.path)
     if data is None:
         raise not_found("The conversation has no such file.")
     with suppress(UnicodeError):

@@ -41,7 +41,7 @@ from retinue.core.text import encode_json
 from retinue.core.tools import plain_value
 from retinue.server.errors import Problem, Refusal, explain
 from retinue.server.turns.address import Address
-from retinue.server.turns.jobs import client_id
+from retinue.server.turns.jobs import client_id, new_id
 
 ENDINGS = ("done", "failed")
 _ALREADY_VIEWED = (TextDelta, ReasoningDelta, ToolCalled, ToolProgress, ToolResult, StateChanged)
@@ -243,8 +243,9 @@ def ending_frame(label: Label, outcome: Outcome, reached: int | None = None) -> 
     return make_frame(label, "failed" if outcome.error else "done", fields, reached=reached)
 
 
-def deletion_frames(label: Label, by: str) -> list[Frame]:
+def deletion_frames(address: Address, by: str) -> list[Frame]:
     """What tells followers, and their feed, that a conversation is gone."""
+    label = Label(address, new_id())
     return [make_frame(label, "deleted", {"by": by}), ending_frame(label, Outcome(), 0)]
 
 

@@ -25,7 +25,6 @@ from retinue.server.personal_data import conversations_of
 from retinue.server.rights import Action, Rights, is_approver
 from retinue.server.sharing import ByteBudget, ReadPacer
 from retinue.server.turns import jobs
-from retinue.server.turns.acts import perform
 from retinue.server.turns.address import Address
 from retinue.server.turns.feed import Feed, Feeds
 from retinue.server.turns.frames import Answer, Label, Outcome, deletion_frames, ending_frame
@@ -39,12 +38,6 @@ _ACTIONS: dict[type, Action] = {
     jobs.Regenerate: "chat",
     jobs.Call: "call",
     jobs.Resume: "resume",
-    jobs.Pause: "take_over",
-    jobs.Say: "take_over",
-    jobs.HandBack: "take_over",
-    jobs.SetAutonomy: "autonomy",
-    jobs.Describe: "describe",
-    jobs.Delete: "delete",
 }
 _ERASED_AT_ONCE = 200
 # Making a snapshot takes several times its size in memory.
@@ -156,13 +149,8 @@ class Hub:
         return address
 
     def conversation(self, address: Address) -> Conversation:
-        """A handle for reading. Whatever changes a conversation goes through `start` or `act`."""
+        """A handle. A turn is begun only through `start`, and an act is done within `acting`."""
         return self.agents[address.agent].conversation(address.key.id)
-
-    async def require_stored(self, address: Address) -> None:
-        """Refuse a request about a conversation that does not exist."""
-        if await self.agents[address.agent].store.read(address.key) is None:
-            raise not_found(f"There is no conversation {address.conversation!r}.")
 
     def shown_items(self, user: User, agent: str, items: list[Pending]) -> list[Pending]:
         """An item's approvers see its real values. Anybody else sees them redacted."""
@@ -181,24 +169,14 @@ class Hub:
             return structs.replace(answer, pending=[real.get(i.id, i) for i in answer.pending])
         return answer
 
-    async def cancel(self, user: User, address: Address) -> bool:
-        """Stop the running turn, wherever it runs. Says whether there was one."""
-        await self.rights.require(user, "cancel", address)
-        return await self.conversation(address).cancel()
-
-    async def act(self, user: User, address: Address, act: jobs.Act, id: str | None = None) -> None:
-        """Do what needs no turn, and return once it is stored. One `id` is done once."""
-        await self._authorise(user, address, act, id)
+    @asynccontextmanager
+    async def acting(self, user: User, action: Action, address: Address) -> AsyncIterator[Feed]:
+        """Let a user change a conversation without a turn, and give the feed that must be told."""
+        await self.rights.require(user, action, address)
         self._refuse_if_draining()
         # It does not count as a turn, or a user with a full queue could keep staff out.
         async with self.feed(address) as feed:
-            await perform(self.conversation(address), user, act, id, feed, self.dispatcher)
-
-    async def delete(self, user: User, address: Address) -> None:
-        """Stop the running turn, and erase the conversation with its frames."""
-        async with self.feed(address) as feed:
-            await self.act(user, address, jobs.Delete())
-            await self.dispatcher.erase(feed)
+            yield feed
 
     async def erase_user(self, user: User) -> int:
         """Erase a person from every agent, and their conversations' frames. Counts those."""
@@ -210,13 +188,17 @@ class Hub:
             keys.update(ConversationKey(agent.name, id) for id in await agent.erase_user(user))
         addresses = [Address.of(key) for key in keys]
         for start in range(0, len(addresses), _ERASED_AT_ONCE):
-            await run_all(map(self._erase_frames, addresses[start : start + _ERASED_AT_ONCE]))
+            await run_all(map(self._erase_frames_at, addresses[start : start + _ERASED_AT_ONCE]))
         return len(addresses)
 
-    async def _erase_frames(self, address: Address) -> None:
+    async def _erase_frames_at(self, address: Address) -> None:
         async with self.feed(address) as feed:
-            await self.dispatcher.publish(feed, deletion_frames(Label(address, jobs.new_id()), ""))
-            await self.dispatcher.erase(feed)
+            await self.erase_frames(feed, by="")
+
+    async def erase_frames(self, feed: Feed, *, by: str) -> None:
+        """Tell followers that their conversation is deleted, and remove its stored frames."""
+        await self.dispatcher.publish(feed, deletion_frames(feed.address, by))
+        await self.dispatcher.erase(feed)
 
     @asynccontextmanager
     async def feed(self, address: Address) -> AsyncIterator[Feed]:
@@ -273,7 +255,7 @@ class Hub:
         return run
 
     async def _authorise(
-        self, user: User, address: Address, work: jobs.Work | jobs.Act, id: str | None
+        self, user: User, address: Address, work: jobs.Work, id: str | None
     ) -> None:
         if isinstance(work, jobs.Decide):
             await self._authorise_decision(user, address, work, id)
@@ -282,8 +264,6 @@ class Hub:
         if isinstance(work, jobs.Chat) and work.output is not None:
             # Checking an answer against a schema can take as long as the schema's author likes.
             require(user, "tools")
-        if isinstance(work, jobs.Say) and not work.text.strip():
-            raise invalid("The message is empty.")
 
     async def _authorise_decision(
         self, user: User, address: Address, decision: jobs.Decide, id: str | None

@@ -1,4 +1,4 @@
-"""What a client can have done in a conversation, and the ids that it is known by."""
+"""The work that a client can post to a conversation, and the ids that it is known by."""
 
 import os
 from hashlib import blake2b
@@ -10,7 +10,6 @@ from msgspec import Struct
 from retinue import ToolSpec, User
 from retinue.core.agent import WhenBusy
 from retinue.core.text import digest
-from retinue.quality.policy import Autonomy
 
 REMEMBERED_SECONDS = 7 * 24 * 3_600
 
@@ -76,40 +75,8 @@ class Resume(_Action, frozen=True):
     """Finish a turn that failed or was cancelled."""
 
 
-class Pause(_Action, frozen=True):
-    """Take over from the agent."""
-
-
-class Say(_Action, frozen=True):
-    """Answer in the agent's place."""
-
-    text: str
-
-
-class HandBack(_Action, frozen=True):
-    """End a takeover."""
-
-
-class SetAutonomy(_Action, frozen=True):
-    """Change how much the agent may do unasked."""
-
-    level: Autonomy | None
-
-
-class Describe(_Action, frozen=True):
-    """Change the title or the metadata."""
-
-    title: str | None = None
-    metadata: dict[str, Any] | None = None
-
-
-class Delete(_Action, frozen=True):
-    """Erase the conversation."""
-
-
 Sent = Chat | Regenerate | Call
 Work = Sent | Decide | Resume
-Act = Pause | Say | HandBack | SetAutonomy | Describe | Delete
 
 _SCOPED = "retinue.server/"
 
@@ -131,7 +98,7 @@ def client_id(item: str) -> str:
     return item.removeprefix(_SCOPED).partition("/")[2] if item.startswith(_SCOPED) else item
 
 
-def fingerprint_of(user: User, action: Work | Act) -> str:
+def fingerprint_of(user: User, action: Work) -> str:
     """A digest of who asks for what. The history that comes with a message is no part of it."""
     if isinstance(action, Chat) and action.transcript:
         action = Chat(

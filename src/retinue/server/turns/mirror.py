@@ -148,8 +148,7 @@ class Mirror:
             feed.head = cursor.head
             return True
         if is_replaced or cursor.head < feed.head:
-            deleted = deletion_frames(Label(feed.address, new_id()), "")
-            await self._publisher.publish(feed, deleted, last)
+            await self._publisher.publish(feed, deletion_frames(feed.address, ""), last)
             return False
         reader = self._readers.pop(feed, None) or JournalReader(agent.store, feed.key, agent.view)
         reader.skip_to(Cursor(cursor.nonce, feed.head))
