@@ -6,7 +6,6 @@ import secrets
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import cached_property
-from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from starlette.applications import Starlette
@@ -38,7 +37,7 @@ from retinue.server.api import (
 )
 from retinue.server.api.openapi import build_spec
 from retinue.server.api.pages import CONSOLE_PATH, console_routes
-from retinue.server.api.routing import Endpoint, Operation, error_response, json_response
+from retinue.server.api.routing import Endpoint, error_response, json_response
 from retinue.server.api.websocket import WebSocketEndpoint
 from retinue.server.auth import ADMIN, any_of
 from retinue.server.errors import Problem
@@ -156,8 +155,8 @@ class Server:
             WebSocketRoute("/v1/ws", WebSocketEndpoint(self._hub)),
             Route(_SPEC_PATH, self._send_spec),
         ]
-        for path, group in groupby(sorted(self._operations, key=_path), _path):
-            operations = list(group)
+        for path in sorted({operation.path for operation in self._operations}):
+            operations = [operation for operation in self._operations if operation.path == path]
             methods = [operation.method for operation in operations]
             routes.append(Route(path, Endpoint(self._hub, operations), methods=methods))
         return routes + console_routes()
@@ -258,10 +257,6 @@ class _Called:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._app(scope, receive, send)
-
-
-def _path(operation: Operation) -> str:
-    return operation.path
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

@@ -41,6 +41,11 @@ def not_found(message: str) -> Refusal:
     return Refusal(Problem("not_found", message, 404))
 
 
+def not_decidable(message: str) -> Refusal:
+    """The request answers an item that is not open."""
+    return Refusal(Problem("not_decidable", message, 409))
+
+
 def too_large(what: str, limit: int) -> Refusal:
     """The request is past a limit of size."""
     return Refusal(Problem("too_large", f"{what} may have {limit:,} bytes.", 413))

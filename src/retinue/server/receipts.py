@@ -14,7 +14,7 @@ from msgspec import Struct, field, structs
 from retinue import Archive, Decision, View
 from retinue.core.journal import TimelineStep
 from retinue.core.stores import ConversationKey
-from retinue.server.turns.frames import FileView
+from retinue.server.turns.frames import FileView, shown_decision
 
 _FIRST_STEPS = 256
 _KINDS = {
@@ -53,20 +53,11 @@ class Receipt(Struct, kw_only=True):
     def shown(self, view: View) -> "Receipt":
         """A copy with the agent's redaction applied."""
         is_draft = view.holds_back and self.tool in view.answering_tools
-        decisions = [
-            structs.replace(
-                decision,
-                arguments=view.data(decision.arguments),
-                reason=view.text(decision.reason),
-                result=view.data(decision.result),
-            )
-            for decision in self.decisions
-        ]
         return structs.replace(
             self,
             asked=view.data(self.asked),
             arguments=view.data(self.arguments),
-            decisions=decisions,
+            decisions=[shown_decision(decision, view) for decision in self.decisions],
             text="" if is_draft else view.text(self.text),
         )
 

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeAlias
 
+from msgspec import structs
+
 from retinue import (
     Message,
     ModelProfile,
@@ -93,6 +95,5 @@ class ScriptedModel:
         )
         usage = Usage(prompt, message.estimated_tokens(), self.profile.name)
         if self.profile.price is not None:
-            billed = self.profile.price.cost(usage)
-            usage = Usage(usage.input_tokens, usage.output_tokens, usage.model, billed=billed)
+            usage = structs.replace(usage, billed=self.profile.price.cost(usage))
         return ModelResponse(message, usage, "tool_calls" if message.tool_calls else "stop")

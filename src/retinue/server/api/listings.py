@@ -17,6 +17,7 @@ routes = Routes()
 _BATCH = 100
 
 Short = Annotated[str, Meta(max_length=200)]
+Cursor = Annotated[Short, Meta(description="That of the last row of the page before.")]
 
 
 class OwnerFilter(Struct, frozen=True):
@@ -26,14 +27,14 @@ class OwnerFilter(Struct, frozen=True):
 
 
 class PendingListing(OwnerFilter, frozen=True):
-    cursor: Annotated[Short, Meta(description="That of the last row of the page before.")] = ""
+    cursor: Cursor = ""
     limit: PageSize | None = None
 
 
 class Listing(OwnerFilter, frozen=True):
     status: Literal["idle", "running", "waiting", "asking", "failed", "paused"] | None = None
     search: Annotated[Short, Meta(description="A part of the title, the owner or the id.")] = ""
-    cursor: Annotated[Short, Meta(description="That of the last row of the page before.")] = ""
+    cursor: Cursor = ""
     limit: PageSize = 100
     offset: Offset = 0
 
@@ -68,7 +69,7 @@ async def list_conversations(call: Call, query: Listing) -> list[ConversationRow
     rows: list[ConversationRow] = []
     async for listed in _latest(call, query, min(query.offset + query.limit, _BATCH)):
         address = Address.of(listed.key)
-        if (place := _place(call, address, listed.tenant)) is None:
+        if (place := covered(call, address, listed.tenant)) is None:
             continue
         if rights.has_rule and not await rights.allows(call.user, "read", address):
             continue
@@ -77,7 +78,8 @@ async def list_conversations(call: Call, query: Listing) -> list[ConversationRow
             continue
         is_interrupted = listed.status == "running" and not listed.held
         status = "interrupted" if is_interrupted else listed.status
-        rows.append(convert({**structs.asdict(listed), **place, "status": status}, ConversationRow))
+        fields = {**structs.asdict(listed), **structs.asdict(place), "status": status}
+        rows.append(convert(fields, ConversationRow))
         if len(rows) == query.limit:
             break
     return rows
@@ -94,12 +96,13 @@ async def list_inbox(call: Call, query: PendingListing) -> list[InboxRow]:
     async for agent, address, item, cursor in _open_items(call, query):
         if query.limit is not None and len(rows) >= query.limit and cursor != rows[-1].cursor:
             break
-        if (place := _place(call, address, await rights.tenant_of(address))) is None:
+        if (place := covered(call, address, await rights.tenant_of(address))) is None:
             continue
         decidable = await rights.allows(call.user, "decide", address, item)
         if decidable or await rights.allows(call.user, "read", address):
             [shown] = call.hub.shown_items(call.user, agent.name, [item])
-            rows.append(InboxRow(**place, item=shown, decidable=decidable, cursor=cursor))
+            fields = structs.asdict(place)
+            rows.append(InboxRow(**fields, item=shown, decidable=decidable, cursor=cursor))
     return rows
 
 
@@ -111,9 +114,9 @@ async def _open_items(
     if not first.isdecimal():
         raise invalid("That is not a cursor that a page has given.")
     batch = min(query.limit + 1, _BATCH) if query.limit else _BATCH
-    for number, agent in [*enumerate(_agents(call, query))][int(first) :]:
+    for number, agent in [*enumerate(named_agents(call, query))][int(first) :]:
         while True:
-            options = {**_selection(call), "limit": batch, "cursor": cursor or None}
+            options = {**selection(call), "limit": batch, "cursor": cursor or None}
             page = await agent.conversations.pending(**options)
             for found in page:
                 yield agent, Address.of(found.key), found.item, f"{number}:{found.cursor}"
@@ -129,13 +132,13 @@ async def _latest(call: Call, query: Listing, batch: int) -> AsyncIterator[Liste
     while True:
         pages = [
             await agent.conversations.page(
-                **_selection(call),
+                **selection(call),
                 status=query.status,
                 search=query.search,
                 cursor=cursor,
                 limit=batch,
             )
-            for agent in _agents(call, query)
+            for agent in named_agents(call, query)
         ]
         merged = [listed for page in pages for listed in page.items]
         merged.sort(key=lambda listed: (listed.updated_at, listed.key.namespace), reverse=True)
@@ -147,20 +150,21 @@ async def _latest(call: Call, query: Listing, batch: int) -> AsyncIterator[Liste
         cursor = merged[batch - 1].cursor
 
 
-def _agents(call: Call, query: OwnerFilter) -> Sequence[Agent]:
+def named_agents(call: Call, query: OwnerFilter) -> Sequence[Agent]:
+    """The agent that a listing names, or else all."""
     return [*call.hub.agents.values()] if query.agent is None else [call.hub.agent(query.agent)]
 
 
-def _selection(call: Call) -> dict[str, Any]:
+def selection(call: Call) -> dict[str, Any]:
     """The keywords that narrow a store's search to what the request asks for."""
     if owner := call.access.owner:
         return {"prefix": owner_prefix(owner, call.tenant or "")}
     return {"tenant": call.tenant}
 
 
-def _place(call: Call, address: Address, stored_tenant: str) -> dict[str, str] | None:
-    """The fields that name a conversation in a row. None if the request does not ask for it."""
+def covered(call: Call, address: Address, stored_tenant: str) -> Address | None:
+    """A conversation's address as a row gives it. None if the request does not ask for it."""
     tenant = address.tenant if address.owner else stored_tenant
     if call.tenant not in (None, tenant) or call.access.owner not in (None, address.owner):
         return None
-    return {**structs.asdict(address), "tenant": tenant}
+    return structs.replace(address, tenant=tenant)

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, structs
 
 from retinue import Schedule
 from retinue.core.stores import ConversationKey
+from retinue.server.api.listings import covered
 from retinue.server.api.routing import Call, PageSize, Routes
 from retinue.server.statistics import KEPT_DAYS, Tally, tallies_by_day, today
 from retinue.server.turns.address import Address
@@ -120,9 +121,6 @@ def _searched(call: Call, query: Page) -> int:
 
 async def _inspected(call: Call, key: ConversationKey) -> Address | None:
     """A conversation's address, if the request covers it and its caller may inspect it."""
-    address = Address.of(key)
-    tenant = await call.hub.rights.tenant_of(address)
-    if call.tenant not in (None, tenant) or call.access.owner not in (None, address.owner):
-        return None
-    is_allowed = await call.hub.rights.allows(call.user, "inspect", address)
-    return structs.replace(address, tenant=tenant) if is_allowed else None
+    address, rights = Address.of(key), call.hub.rights
+    place = covered(call, address, await rights.tenant_of(address))
+    return place if place and await rights.allows(call.user, "inspect", address) else None

@@ -7,10 +7,10 @@ from msgspec import Meta, Struct, structs
 
 from retinue import Agent, Decision, Pending, Tool
 from retinue.core.journal import Listed
-from retinue.server.api.listings import OwnerFilter
+from retinue.server.api.listings import OwnerFilter, named_agents, selection
 from retinue.server.api.routing import CONVERSATION, Call, PageSize, Routes
 from retinue.server.receipts import Receipt, read_receipts
-from retinue.server.turns.address import Address, owner_prefix
+from retinue.server.turns.address import Address
 
 routes = Routes()
 
@@ -49,9 +49,8 @@ class Review(Struct, frozen=True):
 @routes("GET", "/v1/reviews", action="list_pending")
 async def list_reviews(call: Call, query: ReviewListing) -> list[Review]:
     """List the latest items that wait for a person, in the order in which they came."""
-    agents = call.hub.agents.values() if query.agent is None else [call.hub.agent(query.agent)]
     by_id: dict[str, Review] = {}
-    for agent in agents:
+    for agent in named_agents(call, query):
         enough = len(by_id) + query.limit
         async for listed in _asking(call, agent, query.limit):
             found = await _reviews_of(call, Address.of(listed.key))
@@ -64,9 +63,7 @@ async def list_reviews(call: Call, query: ReviewListing) -> list[Review]:
 
 async def _asking(call: Call, agent: Agent, batch: int) -> AsyncIterator[Listed]:
     """The conversations that the request covers and that may wait for a person."""
-    owner = call.access.owner
-    prefix = owner_prefix(owner, call.tenant or "") if owner else ""
-    scope: dict[str, Any] = {"tenant": call.tenant, "prefix": prefix, "limit": batch}
+    owner, scope = call.access.owner, {**selection(call), "limit": batch}
     # A write that a crash has cut short is an open item, though its conversation is `running`.
     seen = set()
     for status in ("running", "asking"):

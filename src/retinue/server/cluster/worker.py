@@ -12,6 +12,7 @@ from temporalio.client import Client
 
 from retinue import Agent, Job, Reply
 from retinue._support.runtime import run_all
+from retinue._support.tasks import every
 from retinue.core.agent import InboxRunner
 from retinue.core.stores import ConversationKey, Store
 from retinue.core.turn import Next
@@ -131,11 +132,9 @@ async def _heartbeating() -> AsyncIterator[None]:
     assert timeout is not None
 
     async def beat() -> None:
-        while True:
-            await asyncio.sleep(timeout.total_seconds() / _BEATS_PER_TIMEOUT)
-            activity.heartbeat()
+        activity.heartbeat()
 
-    beating = asyncio.create_task(beat())
+    beating = asyncio.create_task(every(timeout.total_seconds() / _BEATS_PER_TIMEOUT, beat))
     try:
         yield
     finally:

@@ -46,6 +46,11 @@ def call_id(item: Pending) -> str:
     return item.id if item.path or not item.call_id else item.call_id
 
 
+def tool_call(id: str, tool: str, arguments: str) -> dict[str, Any]:
+    """A call, as an assistant's message holds it in OpenAI's protocol and in AG-UI."""
+    return {"id": id, "type": "function", "function": {"name": tool, "arguments": arguments}}
+
+
 def client_result(item: Pending, result: Any, error: str | None = None) -> jobs.Decide:
     """The decision that gives a client's result, or its error, to the call that waits for it."""
     if error is not None:

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Iterable
 
 from retinue import Pending
 from retinue.server.api.routing import Call
-from retinue.server.errors import Problem, Refusal
+from retinue.server.errors import Refusal, not_decidable
 from retinue.server.turns.address import Address
 from retinue.server.turns.frames import Answer, Frame
 from retinue.server.turns.jobs import Work
@@ -34,8 +34,7 @@ async def open_offers(call: Call, address: Address, answer: Answer) -> list[tupl
 
 def nothing_waits() -> Refusal:
     """A request holds answers, but none for an item that is open."""
-    message = "Nothing waits for this answer. It may have been settled already."
-    return Refusal(Problem("not_decidable", message, 409))
+    return not_decidable("Nothing waits for this answer. It may have been settled already.")
 
 
 async def start_all(

@@ -5,10 +5,11 @@ that falls behind the oldest frame is told so, and takes a snapshot.
 """
 
 import asyncio
+import sys
 import time
-from collections import OrderedDict
 from typing import NamedTuple
 
+from retinue._support.lru import SizedCache
 from retinue.server.limits import ServerLimits
 from retinue.server.turns.address import Address
 from retinue.server.turns.frames import ENDINGS, Frame, Outcome, read_outcome
@@ -188,17 +189,14 @@ class Feeds:
         self.in_use: dict[str, Feed] = {}
         self.numbered_elsewhere = False
         self._limits = limits
-        self._idle: OrderedDict[str, Feed] = OrderedDict()
-        self._idle_size = 0
+        self._idle: SizedCache[str, Feed] = SizedCache(limits.idle_replay_bytes, sys.maxsize)
 
     def take(self, address: Address) -> Feed:
         """A conversation's feed, which stays until it is given back."""
         name = address.key.namespace
         feed = self.in_use.get(name)
         if feed is None:
-            if feed := self._idle.pop(name, None):
-                self._idle_size -= feed.size
-            feed = self.in_use[name] = feed or self._new(address)
+            feed = self.in_use[name] = self._idle.take(name) or self._new(address)
         feed.users += 1
         return feed
 
@@ -210,9 +208,5 @@ class Feeds:
     def give_back(self, feed: Feed) -> None:
         """Undo one `take`."""
         feed.users -= 1
-        if feed.users:
-            return
-        self._idle[feed.name] = self.in_use.pop(feed.name)
-        self._idle_size += feed.size
-        while self._idle_size > self._limits.idle_replay_bytes:
-            self._idle_size -= self._idle.popitem(last=False)[1].size
+        if not feed.users:
+            self._idle.keep(feed.name, self.in_use.pop(feed.name), feed.size)

@@ -276,7 +276,7 @@ def _describe(event: Event, view: View) -> tuple[str, dict[str, Any]]:
         case Reminder(item):
             return "reminder", {"item": view.item(item)}
         case Decided(item, decision):
-            return "decided", {"item": view.item(item), "decision": _shown_decision(decision, view)}
+            return "decided", {"item": view.item(item), "decision": shown_decision(decision, view)}
     fields = structs.asdict(event)
     if view.filters and not isinstance(event, _ALREADY_VIEWED):
         fields = view.data(plain_value(fields))
@@ -289,7 +289,8 @@ def shown_problem(error: Exception, view: View) -> Problem:
     return structs.replace(problem, message=view.text(problem.message))
 
 
-def _shown_decision(decision: Decision, view: View) -> Decision:
+def shown_decision(decision: Decision, view: View) -> Decision:
+    """A decision with the agent's redaction applied."""
     arguments, result = view.data(decision.arguments), view.data(decision.result)
     reason = view.text(decision.reason)
     return structs.replace(decision, arguments=arguments, result=result, reason=reason)

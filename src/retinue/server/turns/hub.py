@@ -17,7 +17,14 @@ from retinue._support.rates import RateLimiter
 from retinue._support.runtime import run_all
 from retinue.core.stores import ConversationKey
 from retinue.server.auth import is_unlimited, may, require
-from retinue.server.errors import Problem, Refusal, invalid, not_found, too_many, unavailable
+from retinue.server.errors import (
+    Refusal,
+    invalid,
+    not_decidable,
+    not_found,
+    too_many,
+    unavailable,
+)
 from retinue.server.library import Library
 from retinue.server.limits import Quota, ServerLimits
 from retinue.server.metrics import Metrics
@@ -112,7 +119,7 @@ class Hub:
         """Begin to work on the inboxes, and to follow the journals."""
         await self.dispatcher.start(has_guests=has_guests)
         self._spawn(self.dispatcher.mirror.run())
-        self._spawn(Stragglers(self.agents, self._runs, self.dispatcher).run())
+        self._spawn(Stragglers(self, self._runs).run())
 
     def _spawn(self, work: Coroutine[Any, Any, Any]) -> None:
         task = asyncio.create_task(work)
@@ -280,8 +287,7 @@ class Hub:
                 # This user has sent the same decision before, and gets its answer again.
                 return
         await self.rights.require(user, "read", address)
-        message = "There is no such open item. It may be settled already."
-        raise Refusal(Problem("not_decidable", message, 409))
+        raise not_decidable("There is no such open item. It may be settled already.")
 
     async def _as_member(self, user: User, address: Address) -> User:
         """The core takes nothing from another tenant, even from a user whom the rules let cross."""

@@ -22,11 +22,11 @@ class File(Struct, frozen=True, forbid_unknown_fields=True):
     name: str = ""
 
 
-class _Action(Struct, frozen=True, omit_defaults=True, tag=str.lower):
+class _Work(Struct, frozen=True, omit_defaults=True, tag=str.lower):
     pass
 
 
-class Chat(_Action, frozen=True):
+class Chat(_Work, frozen=True):
     """Send a message.
 
     Attributes:
@@ -47,21 +47,21 @@ class Chat(_Action, frozen=True):
     client_tools: tuple[ToolSpec, ...] = ()
 
 
-class Regenerate(_Action, frozen=True):
+class Regenerate(_Work, frozen=True):
     """Answer a user's message again: by default the last."""
 
     replaces: str | None = None
     client_tools: tuple[ToolSpec, ...] = ()
 
 
-class Call(_Action, frozen=True):
+class Call(_Work, frozen=True):
     """Run a tool that the model could call."""
 
     tool: str
     arguments: dict[str, Any]
 
 
-class Decide(_Action, frozen=True):
+class Decide(_Work, frozen=True):
     """Answer a pending item."""
 
     item: str
@@ -71,7 +71,7 @@ class Decide(_Action, frozen=True):
     result: Any = None
 
 
-class Resume(_Action, frozen=True):
+class Resume(_Work, frozen=True):
     """Finish a turn that failed or was cancelled."""
 
 
@@ -98,11 +98,9 @@ def client_id(item: str) -> str:
     return item.removeprefix(_SCOPED).partition("/")[2] if item.startswith(_SCOPED) else item
 
 
-def fingerprint_of(user: User, action: Work) -> str:
+def fingerprint_of(user: User, work: Work) -> str:
     """A digest of who asks for what. The history that comes with a message is no part of it."""
-    if isinstance(action, Chat) and action.transcript:
-        action = Chat(
-            output=action.output, transcript=action.transcript[-1:], replaces=action.replaces
-        )
-    content = blake2b(msgspec.json.encode(action, order="sorted")).digest()
+    if isinstance(work, Chat) and work.transcript:
+        work = Chat(output=work.output, transcript=work.transcript[-1:], replaces=work.replaces)
+    content = blake2b(msgspec.json.encode(work, order="sorted")).digest()
     return digest(user.id, content)[:16]

@@ -5,10 +5,9 @@ under the id of the turn that it continued, or a deletion may have taken it from
 """
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from retinue import Agent
 from retinue._support.tasks import every
 from retinue.server.errors import Problem
 from retinue.server.turns.frames import Outcome, ending_frame
@@ -16,7 +15,7 @@ from retinue.server.turns.outcomes import stored_outcome
 from retinue.server.turns.run import Run
 
 if TYPE_CHECKING:
-    from retinue.server.turns.hub import Dispatcher
+    from retinue.server.turns.hub import Hub
 
 _CHECK_SECONDS = 0.25
 _LONGEST_PAUSE = 5
@@ -26,12 +25,9 @@ _LOST = Problem("cancelled", "The conversation was deleted.", 409)
 class Stragglers:
     """Looks up the work that a server waits for: the longer it has waited, the less often."""
 
-    def __init__(
-        self, agents: Mapping[str, Agent], runs: Collection[Run], dispatcher: "Dispatcher"
-    ) -> None:
-        self._agents = agents
+    def __init__(self, hub: "Hub", runs: Collection[Run]) -> None:
+        self._hub = hub
         self._runs = runs
-        self._dispatcher = dispatcher
         self._due: dict[Run, float] = {}
         self._over: set[Run] = set()
 
@@ -50,7 +46,7 @@ class Stragglers:
 
     async def _end_if_over(self, run: Run) -> None:
         feed, item = run.feed, run.label.item
-        conversation = self._agents[feed.key.agent].conversation(feed.key.id)
+        conversation = self._hub.conversation(feed.address)
         progress = await conversation.progress(item)
         outcome = await stored_outcome(conversation, item, progress)
         if progress.status == "absent":
@@ -61,9 +57,9 @@ class Stragglers:
             # Its own frame, which is published a moment after the commit, gets until the next look.
             self._over.add(run)
             return
-        await self._dispatcher.mirror.catch_up(feed)
+        await self._hub.dispatcher.mirror.catch_up(feed)
         if not run.ended.done():
-            await self._dispatcher.publish(feed, [ending_frame(run.label, outcome)])
+            await self._hub.dispatcher.publish(feed, [ending_frame(run.label, outcome)])
 
 
 def _pause(run: Run) -> float:

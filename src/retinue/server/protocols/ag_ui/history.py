@@ -6,7 +6,7 @@ from typing import Any
 from retinue import Message, Transcript
 from retinue.server.errors import Problem
 from retinue.server.protocols.ag_ui.requests import ThreadMessage
-from retinue.server.protocols.client_tools import call_id
+from retinue.server.protocols.client_tools import call_id, tool_call
 from retinue.server.protocols.versions import client_id, is_question
 from retinue.server.turns.frames import FileView
 
@@ -28,11 +28,6 @@ def thread_messages(transcript: Transcript, failures: Mapping[str, Problem]) -> 
                 ThreadMessage(id, "tool", message.text, None, message.call_id, error, metadata)
             )
     return thread
-
-
-def tool_call(id: str, tool: str, arguments: str) -> dict[str, Any]:
-    """A call, as an assistant's message holds it."""
-    return {"id": id, "type": "function", "function": {"name": tool, "arguments": arguments}}
 
 
 def _metadata(message: Message, failure: Problem | None) -> dict[str, Any] | None:

@@ -8,9 +8,8 @@ import msgspec
 
 from retinue import Pending
 from retinue.core.text import json_text
-from retinue.server.protocols.ag_ui.history import tool_call
 from retinue.server.protocols.ag_ui.requests import ThreadMessage
-from retinue.server.protocols.client_tools import call_id
+from retinue.server.protocols.client_tools import call_id, tool_call
 from retinue.server.protocols.plain_text import waiting_text
 from retinue.server.turns import jobs
 from retinue.server.turns.frames import Frame, read_outcome

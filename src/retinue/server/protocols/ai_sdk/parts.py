@@ -3,6 +3,7 @@
 A stream and a stored conversation both go through here, so a reload shows what the stream showed.
 """
 
+import base64
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -14,7 +15,6 @@ from retinue import Pending
 from retinue.server.api.routing import Call
 from retinue.server.protocols.client_tools import call_id
 from retinue.server.protocols.embedding import BASE_PATH
-from retinue.server.protocols.inline_files import InlineFiles
 from retinue.server.turns.address import Address
 from retinue.server.turns.frames import FileView, Passage
 
@@ -22,6 +22,10 @@ Part = dict[str, Any]
 Chunk = dict[str, Any]
 
 ROUTE = "/v1/agents/{agent}/ai-sdk"
+
+# A client sends its messages back with each request, and must stay within the limit on a body.
+_MAX_INLINE_BYTES = 4 * 2**20
+_MAX_INLINE_FILES = 32
 
 
 def text_part(text: str, kind: str = "text") -> Part:
@@ -77,6 +81,11 @@ def denial(id: str) -> Part:
     return {"state": "output-denied", "approval": {"id": id, "approved": False}}
 
 
+def data_url(media_type: str, data: bytes) -> str:
+    """A file's content as the URL of its part."""
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+
+
 def source_part(passage: Passage) -> Part:
     """A passage that the answer was given."""
     title = ", ".join(filter(None, [passage.document_id, passage.location]))
@@ -125,23 +134,35 @@ def state_chunks(id: str, part: Part) -> Iterator[Chunk]:
 
 
 class FileParts:
-    """Gives attachments as data URLs while the response has room, and then as links."""
+    """Gives attachments as data URLs while the response has room, and then as links.
+
+    Data URLs come first, since an `<img>` cannot send a bearer token to fetch a link.
+    """
 
     def __init__(self, call: Call, address: Address) -> None:
         self._call = call
         self._address = address
-        self._inline = InlineFiles(call.agent, address)
+        self._bytes_left = _MAX_INLINE_BYTES
+        self._files_left = _MAX_INLINE_FILES
 
     async def part(self, file: FileView) -> Part:
         """The part for an attachment."""
-        url = file.url
-        if file.id:
-            data = await self._inline.encoded(file.id)
-            url = self.link(file.id) if data is None else f"data:{file.media_type};base64,{data}"
+        url = (await self._data_url(file) or self._link(file.id)) if file.id else file.url
         part = {"type": "file", "mediaType": file.media_type, "url": url}
         return {**part, "filename": file.name} if file.name else part
 
-    def link(self, file: str) -> str:
+    async def _data_url(self, file: FileView) -> str | None:
+        """None if there is no room for the file."""
+        if not self._files_left:
+            return None
+        self._files_left -= 1
+        data = await self._call.agent.conversations.attachment(self._address.key, file.id)
+        if data is None or len(data) > self._bytes_left:
+            return None
+        self._bytes_left -= len(data)
+        return data_url(file.media_type, data)
+
+    def _link(self, file: str) -> str:
         """Where the client can download a file, by the way that this request has come."""
         request, address = self._call.request, self._address
         own_route = request.scope.get("root_path", "") + ROUTE.format(agent=address.agent)

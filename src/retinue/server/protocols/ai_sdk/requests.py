@@ -4,7 +4,6 @@ A client sends all its messages, and could have written anything into them. Only
 taken from them: the user's new message, and answers to items that the journal says are waiting.
 """
 
-import base64
 import re
 from typing import Annotated, Any, Literal
 
@@ -15,6 +14,7 @@ from retinue.core.models import read_message
 from retinue.server.api.routing import convert
 from retinue.server.errors import invalid
 from retinue.server.protocols.ai_sdk.history import UIMessage
+from retinue.server.protocols.ai_sdk.parts import data_url
 from retinue.server.protocols.client_tools import MAX_TOOLS, Declaration, ToolName, client_result
 from retinue.server.protocols.deciding import nothing_waits
 from retinue.server.protocols.versions import current_version, is_last_question, version_id
@@ -112,7 +112,7 @@ async def _file_content(conversation: Conversation, file: _File) -> dict[str, An
         data = await conversation.agent.conversations.attachment(conversation.key, link[1])
         if data is None:
             raise invalid("The conversation has no such file.")
-        url = f"data:{file.media_type};base64,{base64.b64encode(data).decode()}"
+        url = data_url(file.media_type, data)
     is_remote = url.startswith(("https://", "http://"))
     if is_remote and file.media_type.startswith("image/"):
         return {"type": "image_url", "image_url": {"url": url}}

@@ -5,7 +5,7 @@ from typing import Any
 
 from retinue import Message, Pending
 from retinue.core.text import json_text
-from retinue.server.protocols.client_tools import client_calls
+from retinue.server.protocols.client_tools import client_calls, tool_call
 from retinue.server.turns.frames import Answer
 
 _PREFIX = "call_retinue_"
@@ -23,14 +23,8 @@ def item_id(result: Message) -> str:
 
 def tool_calls(answer: Answer) -> list[dict[str, Any]]:
     """The calls that the client is to run."""
-    return [
-        {
-            "id": call_id(item),
-            "type": "function",
-            "function": {"name": item.tool, "arguments": json_text(item.arguments)},
-        }
-        for item in client_calls(answer.pending)
-    ]
+    items = client_calls(answer.pending)
+    return [tool_call(call_id(item), item.tool, json_text(item.arguments)) for item in items]
 
 
 def is_ours(message: Message) -> bool:
