@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import aiohttp
 
-from retinue.server.running import Uvicorn, listen
+from retinue._support.listening import listen
+from retinue.server.running import Uvicorn
 
 USERS = {
     "alice": {"token": "alice-token"},

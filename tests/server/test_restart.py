@@ -155,8 +155,8 @@ MOUNTED = """
 import uvicorn
 from starlette.applications import Starlette
 from starlette.routing import Mount
+from retinue._support.listening import listen
 from retinue.server import Server
-from retinue.server.running import listen
 from tests.server import shop
 
 server, listener = Server(shop.hasty(), token="admin-token"), listen("127.0.0.1", 0)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from retinue import Agent, ConfigurationError, channels
 from retinue._support.extras import needs_extra
+from retinue._support.listening import listen, url_of
 from retinue._support.runtime import run_all
 from retinue.cli.loading import (
     add_agent_options,
@@ -35,6 +36,13 @@ _ACTIONS = {
     "aside": "Print what could not be read, answered or delivered, as JSON lines.",
     "resend": "Send a message that was set aside as undelivered.",
     "retry": "Have a turn that was set aside as failed go on.",
+}
+_LIST_OPTIONS = {
+    "allow": ("CHANNEL:ID", "someone who is answered; * stands for any letters"),
+    "approver": ("CHANNEL:ID", "someone whose decisions count"),
+    "role": ("ROLE=CHANNEL:ID", "an approver who has a role that approvals name"),
+    "share": ("TOOL", "a tool whose files are sent with the reply"),
+    "channel-limit": ("NAME=N", "such as per_minute=30 or turns=200"),
 }
 
 
@@ -63,14 +71,8 @@ def add_channel_options(parser: argparse.ArgumentParser) -> None:
     for name in _BUILT_IN:
         group.add_argument(f"--{name}", dest="channel", action="append_const", const=name)
     group.add_argument("--channel", action="append", metavar="NAME", help="a plug-in's channel")
-    for option, metavar, summary in (
-        ("--allow", "CHANNEL:ID", "someone who is answered; * stands for any letters"),
-        ("--approver", "CHANNEL:ID", "someone whose decisions count"),
-        ("--role", "ROLE=CHANNEL:ID", "an approver who has a role that approvals name"),
-        ("--share", "TOOL", "a tool whose files are sent with the reply"),
-        ("--channel-limit", "NAME=N", "such as per_minute=30 or turns=200"),
-    ):
-        group.add_argument(option, metavar=metavar, action="append", default=[], help=summary)
+    for name, (metavar, summary) in _LIST_OPTIONS.items():
+        group.add_argument(f"--{name}", metavar=metavar, action="append", default=[], help=summary)
     group.add_argument("--approvals", metavar="CHANNEL:CHAT", help="where approvals are asked")
     group.add_argument("--no-stream", action="store_true", help="send answers only when whole")
     group.add_argument("--no-steer", action="store_true", help="give each message its own turn")
@@ -78,16 +80,7 @@ def add_channel_options(parser: argparse.ArgumentParser) -> None:
 
 def refuse_channel_options(arguments: argparse.Namespace) -> None:
     """Raise if a command that was given no channel has options for one."""
-    names = [
-        "allow",
-        "approver",
-        "role",
-        "approvals",
-        "share",
-        "channel-limit",
-        "no-stream",
-        "no-steer",
-    ]
+    names = [*_LIST_OPTIONS, "approvals", "no-stream", "no-steer"]
     refuse_options(arguments, names, "without a channel, such as --telegram")
 
 
@@ -167,8 +160,6 @@ async def _take_webhooks(gateway: Gateway, host: str, port: int) -> None:
     with needs_extra("server"):
         import uvicorn
 
-        from retinue.server.running import listen
-
     listener = listen(host, port)
     config = uvicorn.Config(
         gateway.webhooks, lifespan="off", log_config=None, access_log=False, server_header=False
@@ -179,7 +170,7 @@ async def _take_webhooks(gateway: Gateway, host: str, port: int) -> None:
     server.lifespan = config.lifespan_class(config)
     await server.startup([listener])
     for name in gateway.webhooks.hooks:
-        _tell(f"Webhooks: http://{host}:{listener.getsockname()[1]}{WEBHOOK_PATH}/{name}")
+        _tell(f"Webhooks: {url_of(host, listener)}{WEBHOOK_PATH}/{name}")
     try:
         await server.main_loop()
     finally:

@@ -3,13 +3,12 @@
 import argparse
 import sys
 
-from retinue import Agent, ConfigurationError
+from retinue import Agent
 from retinue._support.progress import progress_bar
-from retinue.cli.loading import add_agent_options, load_agent
+from retinue.cli.loading import add_agent_options, load_agent, refuse_missing_store
 from retinue.cli.options import add_json_option
 from retinue.core.replay import Finding, check
 from retinue.core.stores import Selection
-from retinue.core.stores.sqlite import SQLiteStore
 from retinue.core.text import json_text
 from retinue.testing.offline import offline
 
@@ -36,7 +35,7 @@ async def run(arguments: argparse.Namespace) -> int:
             show(done, total)
 
         agent = load_agent(arguments.agent, arguments, needs_model=False)
-        _refuse_a_missing_store(agent)
+        refuse_missing_store(agent.store)
         try:
             findings = await check(agent, progress=advance)
             if not (checked or arguments.new):
@@ -57,12 +56,6 @@ async def run(arguments: argparse.Namespace) -> int:
             file=sys.stderr,
         )
     return 0 if passed else _FOUND_STATUS
-
-
-def _refuse_a_missing_store(agent: Agent) -> None:
-    """A mistyped path would be made anew, and pass as a store with nothing wrong in it."""
-    if isinstance(agent.store, SQLiteStore) and not agent.store.path.exists():
-        raise ConfigurationError(f"There is no store at {agent.store.path}.")
 
 
 async def _under_other_names(agent: Agent) -> list[Finding]:

@@ -8,7 +8,7 @@ import msgspec
 
 from retinue import Archive, ConfigurationError
 from retinue.channels.cli.display import call_text, item_text, printable, usage_text
-from retinue.cli.loading import refuse_options
+from retinue.cli.loading import refuse_missing_store, refuse_options
 from retinue.cli.options import add_json_option, add_limit_option
 from retinue.core.stores import ConversationInfo, ConversationKey, default_store
 from retinue.core.text import json_text
@@ -32,9 +32,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 async def run(arguments: argparse.Namespace) -> None:
     archive = Archive(arguments.store or default_store(), arguments.agent)
-    path = getattr(archive.store, "path", None)
-    if arguments.store and path is not None and not path.exists():
-        raise ConfigurationError(f"There is no store at {path}.")
+    if arguments.store:
+        refuse_missing_store(archive.store)
     if arguments.subject is None and arguments.action not in ("list", "pending"):
         raise ConfigurationError(f"Say what to {arguments.action}.")
     if arguments.action not in ("list", "search", "pending"):

@@ -18,7 +18,7 @@ import msgspec
 from retinue import Agent, ConfigurationError, MissingExtra, Retrieval, Setup
 from retinue._support.extras import install_advice
 from retinue.core.agent import AgentOptions
-from retinue.core.stores import MemoryStore, default_store
+from retinue.core.stores import MemoryStore, Store, default_store
 
 S = TypeVar("S", bound=msgspec.Struct)
 
@@ -64,6 +64,13 @@ def refuse_options(arguments: argparse.Namespace, names: Iterable[str], reason: 
         value = getattr(arguments, name.replace("-", "_"))
         if not (value is None or value is False or value == []):
             raise ConfigurationError(f"--{name} has no effect {reason}.")
+
+
+def refuse_missing_store(store: Store) -> None:
+    """A mistyped path would be made anew, and pass as a store with nothing in it."""
+    path: Path | None = getattr(store, "path", None)
+    if path is not None and not path.exists():
+        raise ConfigurationError(f"There is no store at {path}.")
 
 
 def parse_limits(settings: list[str], form: type[S]) -> S:

@@ -4,12 +4,12 @@ import argparse
 import inspect
 import os
 import secrets
-import socket
 import sys
 from typing import Any
 
 from retinue import Agent, ConfigurationError, KnowledgeSource
 from retinue._support.extras import needs_extra
+from retinue._support.listening import listen, url_of
 from retinue.channels.cli.display import printable
 from retinue.cli.loading import (
     add_agent_options,
@@ -104,15 +104,8 @@ def _serve_http(agent: Agent, arguments: argparse.Namespace) -> None:
     app = mcp_app(
         agent, token=token, hosts=hosts, origins=origins, wrappers=wrappers, approvals=approvals
     )
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family)
-    except (OSError, OverflowError) as error:
-        raise ConfigurationError(f"Cannot listen on {host}, port {port}: {error}.") from None
-    # Sockets that uvicorn accepts from this one would otherwise delay small writes by 40 ms.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    address = f"[{host}]" if ":" in host else host
-    print(f"Serving MCP at http://{address}:{listener.getsockname()[1]}/mcp", file=sys.stderr)
+    listener = listen(host, port)
+    print(f"Serving MCP at {url_of(host, listener)}/mcp", file=sys.stderr)
     config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=5)
     uvicorn.Server(config).run([listener])
 

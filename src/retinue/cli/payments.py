@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from retinue import Agent, ConfigurationError, payments
 from retinue.channels.cli.display import printable
-from retinue.cli.loading import refuse_options
+from retinue.cli.loading import refuse_missing_store, refuse_options
 from retinue.cli.options import add_conversation_option, add_json_option, add_limit_option
 from retinue.core.net.guard import LOOPBACK_HOSTS, App, Guard
 from retinue.core.stores import default_store
@@ -48,9 +48,7 @@ async def run(arguments: argparse.Namespace) -> int:
     unused = sorted(options.difference(_OPTIONS_BY_ACTION[arguments.action]))
     refuse_options(arguments, unused, f"on `{arguments.action}`")
     account = Account(arguments.store or default_store())
-    path = getattr(account.store, "path", None)
-    if path is not None and not path.exists():
-        raise ConfigurationError(f"There is no store at {path}.")
+    refuse_missing_store(account.store)
     if arguments.action == "verify":
         return await _verify(account, arguments.anchor)
     if arguments.action == "reconcile":

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from retinue import ConfigurationError
 from retinue import server as serving
-from retinue._support.extras import needs_extra
+from retinue._support.listening import listen, url_of
 from retinue.cli.channels import (
     WEBHOOK_PATH,
     add_channel_options,
@@ -66,9 +66,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _serve_with_reloading(arguments: argparse.Namespace) -> None:
-    with needs_extra("server"):
-        from retinue.cli.reloading import run_with_reloading
-        from retinue.server.running import listen
+    from retinue.cli.reloading import run_with_reloading
 
     if "cli" in (arguments.channel or ()):
         raise ConfigurationError("--reload cannot be used with --cli, which reads standard input.")
@@ -106,11 +104,11 @@ def build_server(arguments: argparse.Namespace) -> Server:
 
 def run_server(server: Server, arguments: argparse.Namespace) -> None:
     """Listen, say where, and serve until stopped."""
-    from retinue.server.running import listen, serve
+    from retinue.server.running import serve
 
     listener = listen(arguments.host, arguments.port)
     host = "127.0.0.1" if arguments.host in _EVERY_ADDRESS else arguments.host
-    link = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
+    link = f"{url_of(host, listener)}/"
     if server.token and not os.environ.get("RETINUE_TOKEN", "").strip():
         link += f"#token={quote(server.token)}"
     lines = [f"Serving {', '.join(server.agents)} at {link}"]

@@ -3,7 +3,7 @@
 import argparse
 
 from retinue import Agent, Archive, ConfigurationError, User
-from retinue.cli.loading import add_store_option, load_agent
+from retinue.cli.loading import add_store_option, load_agent, refuse_missing_store
 from retinue.core.text import json_text
 from retinue.server import Library
 from retinue.server.personal_data import export_from
@@ -39,9 +39,7 @@ async def run(arguments: argparse.Namespace) -> None:
 
 async def _refuse_if_incomplete(agent: Agent, named: list[Agent], user: User) -> None:
     """A wrong store or a forgotten agent would otherwise look like a finished job."""
-    path = getattr(agent.store, "path", None)
-    if path is not None and not path.exists():
-        raise ConfigurationError(f"There is no store at {path}.")
+    refuse_missing_store(agent.store)
     archive, cursor, names = Archive(agent.store), None, set[str]()
     while True:
         page = await archive.page(owner=user, cursor=cursor, limit=1_000)

@@ -12,12 +12,11 @@ from typing import Any
 import uvicorn
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
-from retinue import ConfigurationError
+from retinue._support.listening import BACKLOG
 from retinue.server.app import Server
 
 _CLOSING_SECONDS = 3
 _KEEP_ALIVE_SECONDS = 75
-_BACKLOG = 4_096
 _DAY = 86_400
 _M_MMAP_THRESHOLD = -3
 _LARGE_BLOCK_BYTES = 2**19
@@ -45,7 +44,7 @@ class Uvicorn(uvicorn.Server):
             log_config=None,
             access_log=False,
             server_header=False,
-            backlog=_BACKLOG,
+            backlog=BACKLOG,
             ws=_WebSocketProtocol,
             # Some way above the limit, so that most oversized frames get an error and not a close.
             ws_max_size=2 * server.limits.frame_bytes,
@@ -71,17 +70,6 @@ class Uvicorn(uvicorn.Server):
             await self._server.drain()
         finally:
             await super().shutdown(sockets)
-
-
-def listen(host: str, port: int) -> socket.socket:
-    """A listening socket. Port 0 takes a free one."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
-    except (OSError, OverflowError) as error:
-        raise ConfigurationError(f"Cannot listen on {host} port {port}: {error}.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
 
 
 def serve(server: Server, listener: socket.socket, on_ready: Callable[[], None]) -> None:
