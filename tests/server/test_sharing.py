@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import pytest
 
 from retinue import Agent, ConfigurationError, User
-from retinue.server import ServerLimits, sharing
+from retinue.server import ServerLimits, Users, sharing
 from retinue.server.errors import Refusal
 from retinue.server.sharing import SMALL_BYTES, ByteBudget, ReadPacer
 from retinue.testing import ScriptedModel
@@ -148,6 +148,20 @@ async def test_a_user_who_has_read_for_long_waits_and_others_do_not(monkeypatch)
         await read(ALICE)
     for user in (BOB, User("root", ("admin",)), User("root", ("admin",))):
         await read(user)
+
+
+@pytest.mark.parametrize("type", ["pending", "branches", "schedules", "dead_letters"])
+async def test_a_frame_that_reads_is_paced_like_its_request(type, serve, monkeypatch):
+    monkeypatch.setattr(sharing, "_READING_BURST_SECONDS", 1e-9)
+    monkeypatch.setattr(sharing, "_LONGEST_WAIT_SECONDS", 0.01)
+    users = Users({"olga": {"token": "olga-token", "roles": ["operate"]}})
+    olga = (await serve(limits={"reading_share": 1e-12}, auth=users)).olga
+    await olga.chat("c", "Hello")
+    fields = {} if type == "dead_letters" else {"conversation": "c"}
+    async with olga.socket() as socket:
+        assert (await socket.ask(type, **fields))["type"] == "ok"
+        assert (await socket.ask(type, **fields))["error"]["code"] == "too_many"
+        assert (await socket.ask("cancel", conversation="c"))["type"] == "ok"
 
 
 async def test_reading_too_much_is_refused_but_writing_is_not(serve, monkeypatch):

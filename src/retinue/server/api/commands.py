@@ -191,6 +191,10 @@ ACTIONS: dict[type, Action] = {
 }
 
 
+# Their HTTP requests are GETs, so they too count against a user's share of the time.
+READS = (Pending, Branches, ListSchedules, ListLetters)
+
+
 async def carry_out(call: Command, frame: ClientFrame | InboxFrame) -> dict[str, Any]:
     """Do what a frame that acts at once asks for, and give the fields of its `ok`."""
     match frame:

@@ -132,6 +132,10 @@ class Session:
             case _ if type(frame) in commands.WORK:
                 work = msgspec.convert(frame, commands.WORK[type(frame)], from_attributes=True)
                 await self._start(call.address, work, frame.id)
+            case _ if isinstance(frame, commands.READS):
+                async with self._hub.reads.reading(self._user):
+                    found = await commands.carry_out(call, frame)
+                await self._tell(ok | found)
             case _:
                 await self._tell(ok | await commands.carry_out(call, frame))
 
