@@ -4,12 +4,15 @@ import argparse
 import importlib
 import json
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from retinue import Agent, UnknownModel
 from retinue.cli import COMMANDS, main
 from retinue.cli.loading import add_agent_options, load_agent
+from retinue.quality import EncryptedStore
+from retinue.testing import ScriptedModel
 from tests.support.provider import calls
 
 
@@ -51,6 +54,16 @@ def test_what_is_pending_can_be_limited(provider, monkeypatch, capsys):
         capsys.readouterr()
         main(["conversations", "pending", "--json", *options])
         assert len(json.loads(capsys.readouterr().out)) == count
+
+
+@pytest.mark.parametrize("words", [["check"], ["users", "erase", "alice"]])
+def test_a_missing_store_is_refused_even_if_encrypted(words, tmp_path, monkeypatch, capsys):
+    store = EncryptedStore(f"sqlite:///{tmp_path}/mistyped.db", bytes(range(32)))
+    module = SimpleNamespace(agent=Agent(ScriptedModel(), store=store))
+    monkeypatch.setitem(sys.modules, "vault", module)
+    assert main([*words, "vault:agent"]) == 2
+    assert "There is no store at" in capsys.readouterr().err
+    assert not (tmp_path / "mistyped.db").exists()
 
 
 def load(agent, *words):

@@ -68,6 +68,9 @@ def refuse_options(arguments: argparse.Namespace, names: Iterable[str], reason: 
 
 def refuse_missing_store(store: Store) -> None:
     """A mistyped path would be made anew, and pass as a store with nothing in it."""
+    # An encrypted store keeps its data in the one that it wraps.
+    while hasattr(store, "inner"):
+        store = store.inner
     path: Path | None = getattr(store, "path", None)
     if path is not None and not path.exists():
         raise ConfigurationError(f"There is no store at {path}.")
