@@ -67,6 +67,9 @@ def test_stored_conversations_are_listed_shown_and_deleted(capsys):
         (["channels", "run", "--cli", "--port", "0"], "unless a channel takes webhooks"),
         (["serve", "--temporal-queue", "shop"], "without --temporal"),
         (["serve", "--allow", "telegram:1"], "without a channel"),
+        (["mcp", "serve", DESK, "--host", "localhost"], "--host has no effect without --http"),
+        (["mcp", "serve", DESK, "--allow-host", "shop"], "without --http"),
+        (["mcp", "serve", DESK, "--allow-origin", "https://shop.example"], "without --http"),
     ],
 )
 def test_mistakes_get_a_message_and_no_traceback(capsys, words, message):

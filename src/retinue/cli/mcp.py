@@ -39,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     serve.add_argument("--http", action="store_true", help="use Streamable HTTP, and not stdio")
     serve.add_argument("--port", type=int, help=f"implies --http (default: {_DEFAULT_PORT})")
     serve.add_argument("--prices", metavar="FILE", help="charge over x402; implies --http")
-    serve.add_argument("--host", default="127.0.0.1", help="the address to listen on")
+    serve.add_argument("--host", help="the address to listen on")
     serve.add_argument("--allow-host", action="append", default=[], metavar="NAME")
     serve.add_argument("--allow-origin", action="append", default=[], metavar="URL")
     add_conversation_option(serve, "with stdio: continue this conversation")
@@ -62,6 +62,7 @@ def run(arguments: argparse.Namespace) -> Any:
     if arguments.http or arguments.prices or arguments.port is not None:
         refuse_options(arguments, ["conversation"], "over HTTP")
         return _serve_http(_load(arguments), arguments)
+    refuse_options(arguments, ["host", "allow-host", "allow-origin"], "without --http")
     # The user's module may print as it is imported.
     claim_standard_streams()
     approvals = arguments.client_approvals is not False
@@ -97,7 +98,8 @@ def _serve_http(agent: Agent, arguments: argparse.Namespace) -> None:
     if not token:
         token = secrets.token_urlsafe(24)
         print(f"RETINUE_TOKEN is not set, so the token is {token}", file=sys.stderr)
-    host, port = arguments.host, _DEFAULT_PORT if arguments.port is None else arguments.port
+    host = arguments.host or "127.0.0.1"
+    port = _DEFAULT_PORT if arguments.port is None else arguments.port
     hosts = [*LOOPBACK_HOSTS, *arguments.allow_host]
     wrappers = paywalls(arguments.prices, [agent], mcp=True)
     origins, approvals = arguments.allow_origin, arguments.client_approvals
