@@ -58,7 +58,8 @@ async def test_auction_edges():
     broken = says("model", then=ValueError())
     sale = await c.auction("x", {"a": broken, "b": 1}, "dutch", start=5, step=1)
     assert (sale.winner, [failure.member for failure in sale.failures]) == ("b", ["a"])
-    for settings in ({"kind": "dutch", "step": 1}, {"kind": "candle"}, {"reserve": -1}):
+    ignored = ({"kind": "vickrey", "start": 40}, {"step": 1})
+    for settings in ({"kind": "dutch", "step": 1}, {"kind": "candle"}, {"reserve": -1}, *ignored):
         with pytest.raises(ConfigurationError):
             await c.auction("x", keen, **settings)
 

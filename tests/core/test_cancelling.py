@@ -73,7 +73,8 @@ async def test_each_deadline_comes_and_none_comes_early(seed):
         await asyncio.sleep(start)
         if limit is None:
             # Its distant deadline is the one that the timer may be left waiting for.
-            return await wait(deadlines, 600, start)
+            await wait(deadlines, 600, start)
+            return
         began = loop.time()
         with pytest.raises(TimeoutError):
             await wait(deadlines, limit, 30)

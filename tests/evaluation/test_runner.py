@@ -145,3 +145,13 @@ def test_several_turns_scripted_or_simulated():
     assert (
         evaluate_sync(agent, [{"input": "Talk", "expected": 5}], simulated_user=endless).score == 1
     )
+
+
+@pytest.mark.parametrize(
+    "option", [{"stubs": {"pay": "Paid."}}, {"allow": ["pay"]}, {"output": int}]
+)
+async def test_a_function_is_not_run_with_options_that_only_an_agent_obeys(option):
+    asked = []
+    with pytest.raises(ConfigurationError, match="only to an agent"):
+        await evaluate(asked.append, [{"input": "a", "expected": "b"}], **option)
+    assert asked == []

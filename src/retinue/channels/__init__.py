@@ -1,7 +1,8 @@
 """Agents on Telegram, Slack, Discord, WhatsApp, email and the terminal."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from retinue._support.lazy import lazy_names
 
 if TYPE_CHECKING:
     from retinue.channels.cli.lines import JSONLines as JSONLines
@@ -14,20 +15,15 @@ if TYPE_CHECKING:
     from retinue.channels.whatsapp import WhatsApp as WhatsApp
 
 # Imported on first use, so that `retinue chat` starts without any of them.
-_HOMES = {
-    "ChannelLimits": "gateway.limits",
-    "Discord": "discord",
-    "Email": "email.adapter",
-    "Gateway": "gateway.gateway",
-    "JSONLines": "cli.lines",
-    "Slack": "slack",
-    "Telegram": "telegram",
-    "WhatsApp": "whatsapp",
+_MODULES = {
+    "cli.lines": "JSONLines",
+    "discord": "Discord",
+    "email.adapter": "Email",
+    "gateway.gateway": "Gateway",
+    "gateway.limits": "ChannelLimits",
+    "slack": "Slack",
+    "telegram": "Telegram",
+    "whatsapp": "WhatsApp",
 }
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__all__ = sorted(_MODULES.values())
+__getattr__ = lazy_names(__name__, _MODULES)

@@ -52,7 +52,8 @@ async def evaluate(
     """Score an agent, a retriever or a function on a data set.
 
     Args:
-        target: An agent runs as a copy, with a temporary store and under `DryRun`.
+        target: An agent runs as a copy, with a temporary store and under `DryRun`. Anything else
+            runs as it is, and cannot take `allow`, `stubs`, `simulated_user` or `output`.
         cases: A file, or a list of `Case`s or dicts.
         evaluators: By default, those that fit what the cases expect.
         repeats: Attempts at each case.
@@ -67,6 +68,17 @@ async def evaluate(
     """
     if repeats < 1 or concurrency < 1:
         raise ConfigurationError("`repeats` and `concurrency` must be at least 1.")
+    for_agents = {
+        "allow": allow,
+        "stubs": stubs,
+        "simulated_user": simulated_user,
+        "output": output,
+    }
+    if not isinstance(target, Agent) and (given := [n for n in for_agents if for_agents[n]]):
+        raise ConfigurationError(
+            f"`{given[0]}` applies only to an agent. A function or a retriever runs as it is, with "
+            "all its side effects, so evaluate the agent itself or leave that out."
+        )
     loaded = load_cases(cases)
     scorer = Scorer(default_evaluators(loaded) if evaluators is None else evaluators)
     if OVERALL in scorer.evaluators:

@@ -1,7 +1,8 @@
 """Model providers, routers, caching, cost, embeddings and speech. Each loads when it is named."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from retinue._support.lazy import lazy_names
 
 if TYPE_CHECKING:
     from retinue.llm.batches.model import Batched
@@ -39,23 +40,17 @@ __all__ = [
 ]
 
 _MODULES = {
-    "batches.model": ("Batched",),
-    "cache": ("Cached",),
-    "catalogue": ("price_of",),
-    "client": ("HTTPModel",),
-    "embeddings": ("Embeddings",),
-    "plain": ("LLM",),
-    "provider": ("Provider",),
-    "routing.guards": ("CircuitBreaker", "ConcurrencyCap", "RateLimit"),
-    "routing.routers": ("ByCapability", "Cheapest", "Fallback", "Fastest", "RoundRobin"),
-    "routing.variants": ("Variants",),
-    "rows": ("PROVIDERS",),
-    "speech": ("HostedSpeech",),
+    "batches.model": "Batched",
+    "cache": "Cached",
+    "catalogue": "price_of",
+    "client": "HTTPModel",
+    "embeddings": "Embeddings",
+    "plain": "LLM",
+    "provider": "Provider",
+    "routing.guards": "CircuitBreaker ConcurrencyCap RateLimit",
+    "routing.routers": "ByCapability Cheapest Fallback Fastest RoundRobin",
+    "routing.variants": "Variants",
+    "rows": "PROVIDERS",
+    "speech": "HostedSpeech",
 }
-
-
-def __getattr__(name: str) -> Any:
-    for module, names in _MODULES.items():
-        if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = lazy_names(__name__, _MODULES)

@@ -1,8 +1,8 @@
 """Observability and security enforcement. Each name is imported when it is first used."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from retinue._support.lazy import lazy_names
 from retinue.core.stores import ChainBroken, Seal
 
 if TYPE_CHECKING:
@@ -88,9 +88,4 @@ __all__ = [
     "redact_logs",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    for module, names in _MODULES.items():
-        if name in names.split():
-            return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = lazy_names(__name__, _MODULES)

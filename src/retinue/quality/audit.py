@@ -163,16 +163,13 @@ class AuditLog:
     async def _write(self, turn: Turn) -> None:
         chain = self._chain(turn.store)
         slot = (id(chain.records.store), self.name)
-        await _writers.enter(slot)
-        try:
+        async with _writers.holding(slot):
             # Entries leave the list only once they are stored. A concurrent call that finds the
             # list empty therefore knows that its own start is in the log, and may run.
             unwritten = self._unwritten[turn.root]
             if count := len(unwritten):
                 await chain.append(json_text(await _for_chain(chain, unwritten[:count])))
                 del unwritten[:count]
-        finally:
-            _writers.leave(slot)
 
 
 async def _for_chain(chain: HashChain, unwritten: list[_Unwritten]) -> list[Entry]:

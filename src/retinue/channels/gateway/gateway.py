@@ -216,11 +216,8 @@ class Gateway:
         if not (message.text.strip() or message.files or message.replied_to):
             return
         arrival = Arrival(channel, conversation_id(channel, message), message)
-        await self._arrival_order.enter(arrival.conversation)
-        try:
+        async with self._arrival_order.holding(arrival.conversation):
             await self._admit(arrival)
-        finally:
-            self._arrival_order.leave(arrival.conversation)
 
     async def _admit(self, arrival: Arrival) -> None:
         command = arrival.command

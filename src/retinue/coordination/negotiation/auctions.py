@@ -99,6 +99,11 @@ async def auction(
     amount(reserve, "The reserve")
     bidding = _Bidding(item, kind, bidders, Negotiation(meeting, stage, timeout, on_failure))
     if kind in ("sealed_bid", "vickrey"):
+        if start is not None or step is not None:
+            raise ConfigurationError(
+                f"A {kind} auction has no clock, so it takes no `start` or `step`. Its lowest "
+                "price is the `reserve`."
+            )
         bids = await bidding.collect(1, None, reserve)
         top = sorted((bid.amount for bid in bids), reverse=True)
         leaders = [bid for bid in bids if bid.amount == top[0]]

@@ -30,16 +30,13 @@ async def recent_history(store: Store, key: ConversationKey) -> AsyncIterator[Hi
         yield await read_history(store, key)
         return
     slot = (id(store), key)
-    await _readers.enter(slot)
-    try:
+    async with _readers.holding(slot):
         history = await _brought_up_to_date(inbox, key, _histories.take(slot) or History(key))
         try:
             yield history
         finally:
             if history.position >= _LONG:
                 _histories.keep(slot, history, history.size)
-    finally:
-        _readers.leave(slot)
 
 
 async def _brought_up_to_date(inbox: InboxStore, key: ConversationKey, known: History) -> History:

@@ -84,8 +84,7 @@ async def _matching(
 
 async def _catch_up(store: Store, index: SearchIndex, agent: str) -> None:
     """Index what has changed. Searches that come together do that once."""
-    await _indexing.enter((id(store), agent))
-    try:
+    async with _indexing.holding((id(store), agent)):
         while stale := await index.stale(agent, _BATCH):
             indexed = []
             for start in range(0, len(stale), _READS_AT_ONCE):
@@ -96,8 +95,6 @@ async def _catch_up(store: Store, index: SearchIndex, agent: str) -> None:
             if len(stale) < _BATCH:
                 # A busy store always has more, and what changes during a search may be missed.
                 return
-    finally:
-        _indexing.leave((id(store), agent))
 
 
 async def _texts_of(store: Store, infos: list[ConversationInfo]) -> list[list[str]]:

@@ -305,13 +305,10 @@ class Setup:
         progress = self.progress
         if progress.started:
             return
-        await _starting.enter(progress)
-        try:
+        async with _starting.holding(progress):
             for listener in () if progress.started else self.on_start:
                 await call_hook_safely(listener)
             progress.started = True
-        finally:
-            _starting.leave(progress)
 
     def _refuse_what_would_be_ignored(self) -> None:
         for part in _PARTS.keys() - self.loop.applies:

@@ -241,7 +241,7 @@ class Git(InFolder):
             depth: Take only this many of the latest commits.
         """
         remote, root = self._remotes.remote(url), self.workspace.root
-        async with _alone_in(root):
+        async with _writing.holding(root):
             if await in_thread(os.path.lexists, root / ".git"):
                 raise ToolError("The working folder holds a repository already.")
             draft = draft_beside(root / "clone")
@@ -302,7 +302,7 @@ class Git(InFolder):
 
     @asynccontextmanager
     async def _changing(self) -> AsyncIterator[Repository]:
-        async with _alone_in(self.workspace.root):
+        async with _writing.holding(self.workspace.root):
             yield await self._open()
 
     async def _remote(self, repository: Repository, name: str, *keys: str) -> Remote:
@@ -385,15 +385,6 @@ class Git(InFolder):
         path = self.workspace.root / name
         is_repository = path.is_dir() and not path.is_symlink()
         return not (is_repository or self._is_protected(name))
-
-
-@asynccontextmanager
-async def _alone_in(root: Path) -> AsyncIterator[None]:
-    await _writing.enter(root)
-    try:
-        yield
-    finally:
-        _writing.leave(root)
 
 
 async def _is_merging(repository: Repository) -> bool:
