@@ -6,6 +6,7 @@ from retinue import (
     Agent,
     ChildEvent,
     Collaborators,
+    ConfigurationError,
     Message,
     ModelResponse,
     State,
@@ -237,3 +238,10 @@ async def test_a_check_that_errors_rejects(check):
 )
 async def test_the_injection_heuristic(text, flagged):
     assert bool(await Injection().inspect(text, None)) == flagged
+
+
+def test_a_check_that_would_reject_everything_is_refused():
+    with pytest.raises(ConfigurationError, match="Forbid"):
+        Guardrails(output=["rival books"])
+    with pytest.raises(ConfigurationError, match="not a regular expression"):
+        Forbid(["rival", "books"])

@@ -3,8 +3,17 @@ import random
 
 import pytest
 
-from retinue import Agent, ChildEvent, ConfigurationError, TextDelta, ToolError, tool
-from retinue.quality import Redaction, Redactor, StreamRedactor
+from retinue import (
+    Agent,
+    ChildEvent,
+    ConfigurationError,
+    OutcomeUnknown,
+    TextDelta,
+    ToolError,
+    tool,
+)
+from retinue.core.tools import CallFailed
+from retinue.quality import Guardrails, PersonalData, Redaction, Redactor, StreamRedactor
 from retinue.testing import ScriptedModel, call
 
 redact = Redactor()
@@ -175,3 +184,42 @@ async def test_tracebacks_in_logs(caplog):
     logging.getLogger("retinue.mcp").warning("Hello, %s", "root@db.test")
     assert "login failed for [EMAIL]" in caplog.text
     assert "root@db.test" not in caplog.text
+
+
+CLEANERS = [Redaction(journal=True), Guardrails(results=[PersonalData()])]
+CLEANERS.append(Guardrails(results=[PersonalData(then="reject")]))
+
+
+@pytest.mark.parametrize("cleaner", CLEANERS)
+async def test_a_write_that_was_partly_done_is_not_repeated_because_its_error_was_cleaned(cleaner):
+    runs = []
+
+    def invite() -> str:
+        """Invite the guests."""
+        runs.append(1)
+        # This is how an MCP server's error arrives.
+        raise CallFailed("It stopped at ann@example.com.", "bug")
+
+    model = ScriptedModel(call("invite"), call("invite"), then="Done.")
+    reply = await Agent(model, tools=[invite], capabilities=[cleaner]).chat("Invite them.")
+    assert runs == [1]
+    assert [item.kind for item in reply.pending] == ["approval"]
+    assert "ann@" not in repr(model.requests)
+
+
+@pytest.mark.parametrize("cleaner", CLEANERS)
+@pytest.mark.parametrize(("effect", "kinds"), [("read", []), ("write", ["unknown_outcome"])])
+async def test_the_text_of_an_unknown_outcome_is_cleaned(cleaner, effect, kinds):
+    @tool(effect=effect)
+    def invite() -> str:
+        """Invite the guests."""
+        raise OutcomeUnknown("No answer for ann@example.com.")
+
+    agent = Agent(
+        ScriptedModel(call("invite"), then="Done."), tools=[invite], capabilities=[cleaner]
+    )
+    conversation = agent.conversation("party")
+    reply = await conversation.chat("Invite them.")
+    assert [item.kind for item in reply.pending] == kinds
+    stored = repr(await agent.conversations.timeline(conversation.key))
+    assert "ann@" not in stored and "invite ran" not in stored

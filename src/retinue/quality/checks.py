@@ -167,6 +167,10 @@ class Custom(Check):
 
     def __init__(self, function: Callable[[str], Any], *, then: Remedy = "reject") -> None:
         super().__init__(then)
+        if not callable(function):
+            raise ConfigurationError(
+                f"A check is a function or a Check such as Forbid(pattern), not {function!r}."
+            )
         self._function = function
 
     async def inspect(self, text: str, turn: Turn | None) -> Finding | None:
@@ -214,6 +218,6 @@ def _unmasked(text: str) -> str:
 
 def _compiled(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
     try:
-        return re.compile(pattern, re.IGNORECASE) if isinstance(pattern, str) else pattern
-    except re.error as error:
+        return pattern if isinstance(pattern, re.Pattern) else re.compile(pattern, re.IGNORECASE)
+    except (re.error, TypeError) as error:
         raise ConfigurationError(f"{pattern!r} is not a regular expression: {error}.") from None

@@ -15,6 +15,7 @@ from retinue import (
     LimitExceeded,
     Message,
     Middleware,
+    OutcomeUnknown,
     Refused,
     Setup,
     StoreError,
@@ -25,7 +26,7 @@ from retinue import (
 from retinue.core.tools import as_output, plain_value
 from retinue.core.turn import Next
 from retinue.quality.checks import Check, Custom, Finding, Injection, Remedy
-from retinue.quality.rereading import rereadable
+from retinue.quality.rereading import rereadable, reworded
 
 logger = logging.getLogger("retinue")
 
@@ -120,12 +121,13 @@ async def _guard_result(
 ) -> Any:
     try:
         result = rereadable(await next(call))
-    except ToolError as error:
-        if (text := await _vetted(checks, call, str(error))) != str(error):
-            raise ToolError(text) from None
+    except (ToolError, OutcomeUnknown) as error:
+        withheld = _withheld(call, has_run=isinstance(error, ToolError))
+        if (text := await _vetted(checks, call, str(error), withheld)) != str(error):
+            raise reworded(error, text) from None
         raise
     output = as_output(result)
-    text = await _vetted(checks, call, output.text)
+    text = await _vetted(checks, call, output.text, _withheld(call))
     if text == output.text:
         return result
     if not isinstance(result, ToolOutput):
@@ -137,13 +139,13 @@ async def _guard_result(
     return ToolOutput(text, attachments, value)
 
 
-async def _vetted(checks: Sequence[Check], call: Invocation, text: str) -> str:
+async def _vetted(checks: Sequence[Check], call: Invocation, text: str, withheld: str) -> str:
     # The tool has run. An error would undo its role's state, and invite the model to repeat it.
     review = await _review(checks, text, call.turn, "result")
     if review.stop is None:
         return review.text
     advice = " Try another way." if review.stop == "retry" else ""
-    return f"{_withheld(call)} {review.reason}{advice}"
+    return f"{withheld} {review.reason}{advice}"
 
 
 def _texts_in(value: Any) -> Iterator[tuple[str, bool]]:
@@ -164,8 +166,9 @@ def injection_guard() -> Guardrails:
     return Guardrails(results=[Injection()])
 
 
-def _withheld(call: Invocation) -> str:
-    return f"{call.tool.name} ran, but a guardrail withheld its result."
+def _withheld(call: Invocation, *, has_run: bool = True) -> str:
+    ran = "ran" if has_run else "may have run"
+    return f"{call.tool.name} {ran}, but a guardrail withheld its result."
 
 
 def _as_checks(checks: Checks) -> list[Check]:

@@ -16,6 +16,7 @@ from retinue import (
     Middleware,
     ModelCall,
     ModelResponse,
+    OutcomeUnknown,
     Setup,
     ToolCall,
     ToolError,
@@ -27,7 +28,7 @@ from retinue.core.tools import as_output, plain_value
 from retinue.core.turn import Next
 from retinue.quality.logs import redact_logs
 from retinue.quality.redactor import DEFAULT_REDACTOR, Redactor, StreamRedactor
-from retinue.quality.rereading import rereadable
+from retinue.quality.rereading import rereadable, reworded
 
 
 class Redaction:
@@ -94,9 +95,9 @@ class Redaction:
     async def _result(self, call: Invocation, next: Next[Invocation, Any]) -> Any:
         try:
             result = rereadable(await next(call))
-        except ToolError as error:
+        except (ToolError, OutcomeUnknown) as error:
             if (text := self._redactor(str(error))) != str(error):
-                raise ToolError(text) from None
+                raise reworded(error, text) from None
             raise
         if isinstance(result, ToolOutput):
             value = self._redactor.data(plain_value(result.value))
