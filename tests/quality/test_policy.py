@@ -1,5 +1,9 @@
 import re
+from datetime import date
+from decimal import Decimal
 from enum import Enum
+from pathlib import Path
+from uuid import UUID
 
 import pytest
 
@@ -144,3 +148,41 @@ def test_mistakes_fail_at_once(make):
 def test_an_autonomy_level_that_could_never_apply_is_refused():
     with pytest.raises(ConfigurationError, match="Give one"):
         Policy(default="deny", autonomy="full")
+
+
+def archive(
+    path: Path | None = None,
+    id: UUID | None = None,
+    day: date | None = None,
+    fee: Decimal | None = None,
+) -> str:
+    """Archive a file."""
+    return "Archived."
+
+
+@pytest.mark.parametrize(
+    ("name", "denied", "other"),
+    [
+        ("path", "/books", "/pens"),
+        ("id", str(UUID(int=1)), str(UUID(int=2))),
+        ("day", "2026-01-01", "2026-01-02"),
+        ("fee", "1.5", "2.5"),
+    ],
+)
+@pytest.mark.parametrize("form", [str, lambda text: {text}, re.compile])
+async def test_a_rule_matches_a_typed_argument_as_it_is_written(name, denied, other, form):
+    policy = Policy(deny("archive", arguments={name: form(denied)}))
+    desk = Agent(tools=[archive], capabilities=[policy]).conversation()
+    assert (await desk.call("archive", {name: other})).text == "Archived."
+    with pytest.raises(ToolError, match="Denied by policy"):
+        await desk.call("archive", {name: denied})
+
+
+def test_a_rule_that_could_never_match_is_refused():
+    with pytest.raises(ConfigurationError, match="archive has no argument 'paht'"):
+        Agent(tools=[archive], capabilities=[Policy(deny("archive", arguments={"paht": "/"}))])
+    with pytest.raises(ConfigurationError, match="when="):
+        deny("archive", arguments={"fee": lambda fee: fee > 5})
+    # These may be about a tool of a sub-agent or a server.
+    for names in (["arch*"], ["archive", "mail"], []):
+        Agent(tools=[archive], capabilities=[Policy(deny(*names, arguments={"to": "x"}))])

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from enum import Enum
 from fnmatch import fnmatchcase
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, get_args
 
 from retinue import Approval, ConfigurationError, Invocation, Setup, Tool, Verdict
 from retinue._support.runtime import call_hook_safely
-from retinue.core.tools import Effect, Hook
+from retinue.core.tools import Effect, Hook, plain_value
 from retinue.core.turn import READ_RESULT, Waivable, provenance_concern, untrusted_sources
 
 Autonomy: TypeAlias = Literal["manual", "cautious", "supervised", "full"]
@@ -56,6 +55,8 @@ class Rule:
             _check_choice("condition", name, list(Conditions.__annotations__))
         if not all(isinstance(name, str) for name in tools):
             raise ConfigurationError("A rule takes the names of tools: deny('shell', 'git_*').")
+        if any(map(callable, conditions.get("arguments", {}).values())):
+            raise ConfigurationError("`arguments` takes values. Give a function as when=...")
         self.verdict = verdict
         self._tools = tools
         self._conditions = conditions
@@ -64,6 +65,20 @@ class Rule:
         self._roles = _as_set(conditions.get("role"))
         for effect in self._effects or ():
             _check_choice("effect", effect, get_args(Effect))
+
+    def check_arguments(self, tools: Mapping[str, Tool]) -> None:
+        """Refuse an argument that none of the rule's tools has, if all of those are known."""
+        if not self._tools or any(name not in tools for name in self._tools):
+            return
+        schemas = [tools[name].parameters for name in self._tools]
+        if any(schema.get("additionalProperties") for schema in schemas):
+            return
+        for name in self._conditions.get("arguments", ()):
+            if not any(name in schema.get("properties", ()) for schema in schemas):
+                raise ConfigurationError(
+                    f"{' or '.join(self._tools)} has no argument {name!r}, so a rule about that "
+                    "would never apply."
+                )
 
     async def applies(self, call: Invocation) -> bool:
         """Whether a call fits."""
@@ -100,13 +115,16 @@ class Rule:
             # An allow rule needs every item to fit. For ask and deny, one item is enough.
             combine = all if self.verdict.action == "allow" else any
             return bool(value) and combine(self._fits_argument(item, wanted) for item in value)
-        if isinstance(value, Enum) and self._fits_argument(value.value, wanted):
-            return True
-        if isinstance(wanted, re.Pattern):
-            return value is not None and wanted.fullmatch(str(value)) is not None
-        if isinstance(wanted, set | frozenset | list | tuple):
-            return any(value == choice for choice in wanted)
-        return bool(value == wanted)
+        # A rule may give a path, a date or an enum as that type, or as it is written in JSON.
+        return _is_wanted(value, wanted) or _is_wanted(plain_value(value), wanted)
+
+
+def _is_wanted(value: Any, wanted: Any) -> bool:
+    if isinstance(wanted, re.Pattern):
+        return value is not None and wanted.fullmatch(str(value)) is not None
+    if isinstance(wanted, set | frozenset | list | tuple):
+        return any(value == choice for choice in wanted)
+    return bool(value == wanted)
 
 
 def allow(
@@ -174,6 +192,8 @@ class Policy:
         self._provenance = provenance
 
     def attach(self, setup: Setup) -> None:
+        for rule in self._rules:
+            rule.check_arguments(setup.tools.tools)
         setup.policies.append(self)
 
     async def __call__(self, call: Invocation) -> Verdict:
