@@ -67,7 +67,9 @@ class Bubblewrap(BaseSandbox):
     """
 
     def __init__(self, *, readable: Sequence[str | os.PathLike[str]] = ()) -> None:
-        self._readable = [os.path.abspath(path) for path in readable]
+        # Read letter by letter, a path would include "/".
+        paths = [readable] if isinstance(readable, str | os.PathLike) else readable
+        self._readable = [os.path.abspath(path) for path in paths]
 
     async def open(self, folder: Path | None, limits: SandboxLimits = DEFAULT_LIMITS) -> Session:
         """Start a session."""

@@ -5,9 +5,10 @@ from collections.abc import AsyncIterable, Sequence
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from retinue import ToolError
+from retinue import ConfigurationError, ToolError
+from retinue._support.resilience import require_positive
 from retinue.quality.sandbox.process import Completed, Listener
 
 
@@ -29,6 +30,14 @@ class SandboxLimits(Struct, frozen=True, kw_only=True):
     output: int = 2**20
     file: int = 2**28
     processes: int = 128
+
+    def __post_init__(self) -> None:
+        # A container engine takes zero or less to mean no limit.
+        limits = structs.asdict(self)
+        require_positive(**limits)
+        for name, value in limits.items():
+            if name != "seconds" and not isinstance(value, int):
+                raise ConfigurationError(f"{name} must be a whole number, and cannot be {value!r}.")
 
 
 DEFAULT_LIMITS = SandboxLimits()
@@ -87,6 +96,11 @@ class Command(Struct, frozen=True):
     limits: SandboxLimits = DEFAULT_LIMITS
     listener: Listener | None = None
     is_detached: bool = False
+
+    def __post_init__(self) -> None:
+        # Read letter by letter, "*.example.com" would permit every host.
+        if isinstance(self.words, str) or isinstance(self.hosts, str):
+            raise ConfigurationError("A command's words and its hosts are each a list.")
 
     @property
     def seconds(self) -> float | None:
