@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from retinue import Agent, Records, User, tool
+from retinue import Agent, Records, ToolError, User, tool
 from retinue.core.stores.sqlite import SQLiteStore
 from retinue.quality import AuditLog, ChainBroken, Policy, deny
 from retinue.testing import ScriptedModel, call
@@ -112,3 +112,22 @@ async def test_an_erasure_leaves_outlines_and_every_earlier_seal(erasable):
         assert entries[-1]["event"] == "erased"
     stored = [record.value async for record in Records(agent.store, "audit/default").scan()]
     assert ("acme" in str(stored)) != erasable
+
+
+@pytest.mark.parametrize(("fails", "ending"), [(True, "failed"), (False, "finished")])
+async def test_a_background_call_is_logged_as_ended_only_when_it_has(tmp_path, fails, ending):
+    @tool(background=True)
+    def export() -> str:
+        """Export the orders."""
+        if fails:
+            raise ToolError("The disk is full.")
+        return "Exported."
+
+    url = f"sqlite:///{tmp_path}/audit.db"
+    log, model = AuditLog(url), ScriptedModel(call("export"), then="Noted.")
+    agent = Agent(model, name="shop", tools=[export], capabilities=[log], store=url)
+    async with agent.running() as runner:
+        await agent.conversation("ann").chat("Export them.")
+        await runner.idle()
+    own = [entry["event"] async for entry in log.entries() if entry["agent"] == "shop"]
+    assert own == ["requested", ending]

@@ -131,7 +131,7 @@ class AuditLog:
                 self._note(turn, "requested", tool, {"arguments": arguments}, call=call_id)
             case ToolResult(call_id, tool, text, True):
                 self._note(turn, "failed", tool, {"reason": text}, call=call_id)
-            case ToolResult(call_id, tool):
+            case ToolResult(call_id, tool) if not _goes_on(turn, call_id):
                 self._note(turn, "finished", tool, {}, call=call_id)
             case Awaiting(item) if not item.path:
                 details = {"arguments": item.arguments, "reason": item.reason}
@@ -170,6 +170,12 @@ class AuditLog:
             if count := len(unwritten):
                 await chain.append(json_text(await _for_chain(chain, unwritten[:count])))
                 del unwritten[:count]
+
+
+def _goes_on(turn: Turn, call_id: str) -> bool:
+    """A background call's first result says only that it has started."""
+    calls = turn.ledger.calls.values()
+    return any(each.call.id == call_id and each.status == "background" for each in calls)
 
 
 async def _for_chain(chain: HashChain, unwritten: list[_Unwritten]) -> list[Entry]:

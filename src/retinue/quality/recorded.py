@@ -43,6 +43,7 @@ class _Turn:
         leaves_state: It changed more than the history: the speaker, a role, or a saved value.
         follows_open_calls: An earlier turn still waited, which no history can express.
         follows_left_work: Turns that were left by going back had run tools, and that stays done.
+        needs_live_run: It was steered, or had a call in the background or in its client.
     """
 
     began: dict[str, Any]
@@ -54,7 +55,7 @@ class _Turn:
     leaves_state: bool = False
     follows_open_calls: bool = False
     follows_left_work: bool = False
-    was_steered: bool = False
+    needs_live_run: bool = False
 
     def was_begun_by(self, message: Message) -> bool:
         """A message that is answered again keeps its id, and one without an id has its time."""
@@ -72,7 +73,7 @@ class _Turn:
 
     @property
     def is_repeatable(self) -> bool:
-        if self.follows_open_calls or self.follows_left_work or self.was_steered:
+        if self.follows_open_calls or self.follows_left_work or self.needs_live_run:
             return False
         if "attachments" in self.began.get("message", {}):
             return False
@@ -133,6 +134,7 @@ class _TimelineReader:
                 self._note_result(turn, data)
             case "waiting":
                 self._items |= {item["id"]: item for item in data["items"]}
+                turn.needs_live_run |= data["items"][0]["kind"] == "client"
                 if "form" not in data["items"][0]:
                     self._approved[data["call"]] = data["items"][0]["arguments"]
             case "answered":
@@ -140,7 +142,9 @@ class _TimelineReader:
             case "ended" if data.get("status", "done") == "done" and turn.answer is None:
                 turn.answer = self._said
             case "joined" if "began" in data:
-                turn.was_steered = True
+                turn.needs_live_run = True
+            case "backgrounded":
+                turn.needs_live_run = True
             case "handedoff" | "saved" if data.get("key") != SAVED_TRACES:
                 turn.leaves_state = True
 
