@@ -159,3 +159,16 @@ async def test_a_call_that_middleware_makes_inside_another_is_charged():
     )
     await agent.chat("Hi")
     assert await budget.used(agent.store) == 22
+
+
+async def test_a_budget_with_a_store_of_its_own_reads_its_count_there(tmp_path):
+    budget = Budget(tokens=100_000, store=f"sqlite:///{tmp_path}/budgets.db")
+    agent = Agent(ScriptedModel("Hello there."), capabilities=[budget])
+    await agent.conversation().chat("Hi", user="ann")
+    assert await budget.used(agent.store, user="ann") > 0
+
+
+@pytest.mark.parametrize("options", [{"max_output": 0}, {"per": "user", "tenant": str}])
+def test_options_that_a_budget_could_not_apply_are_refused(options):
+    with pytest.raises(ConfigurationError, match=r"max_output|tenant"):
+        Budget(tokens=1_000, **options)

@@ -69,3 +69,10 @@ async def test_the_safety_plug_in_warns(caplog):
     ) as agent:
         await agent.chat("Who?")
     assert [(line["metric"], line["score"]) for line in lines(caplog)] == [("safety", 0)]
+
+
+async def test_logs_take_no_redactor_as_tracing_does(caplog):
+    caplog.set_level(logging.INFO, "retinue")
+    agent = Agent(ScriptedModel("Hello."), capabilities=[Logs(content=True, redactor=None)])
+    assert (await agent.chat("Hi")).text == "Hello."
+    assert caplog.records[-1].retinue["input"] == "Hi"

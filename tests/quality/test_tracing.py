@@ -11,6 +11,7 @@ from retinue import (
     Agent,
     AuthenticationError,
     Collaborators,
+    ConfigurationError,
     Message,
     ModelProfile,
     ModelResponse,
@@ -265,3 +266,8 @@ async def test_a_local_collector_is_reached_without_the_proxy(receiver, tracing,
             await agent.chat("Hi")
         proxy.shutdown()
     assert len(receiver.spans) == 2
+
+
+def test_an_endpoint_that_no_span_could_reach_is_refused():
+    with pytest.raises(ConfigurationError, match="http://"):
+        Tracing("collector")

@@ -29,6 +29,7 @@ from retinue import (
     Usage,
     User,
 )
+from retinue._support.resilience import require_positive
 from retinue._support.runtime import blocking
 from retinue._support.totals import Total
 from retinue.core.stores import Store, open_store
@@ -118,6 +119,9 @@ class Budget:
         self._per = {per} if isinstance(per, str) else set(per)
         if not self._per <= set(get_args(Scope)):
             raise ConfigurationError(f"A budget is per 'tenant', 'user' or 'agent', not {per!r}.")
+        if tenant is not None and "tenant" not in self._per:
+            raise ConfigurationError(f"A budget per {per!r} has no use for a `tenant` function.")
+        require_positive(max_output=max_output)
         if period not in _PERIODS:
             raise ConfigurationError(f"The period is one of {', '.join(_PERIODS)}: {period!r}.")
         self._unit = "tokens" if cost is None else "cost"
@@ -136,13 +140,17 @@ class Budget:
     async def used(
         self, store: Store | str, *, tenant: str = "", user: User | str = "", agent: str = ""
     ) -> float:
-        """The dollars or tokens that are spent or reserved in this period."""
+        """The dollars or tokens that are spent or reserved in this period.
+
+        `store` is the agent's. A budget that was given a store of its own reads that one.
+        """
+        counts = self._store or open_store(store)
         person = User(user, tenant=tenant) if isinstance(user, str) else user
         payers = [_Payer.of(person)]
         if tenant:
             # It may also be the id of a user with no tenant, or what the `tenant` function gave.
             payers.append(_Payer(tenant, person.id))
-        totals = [self._total(open_store(store), self._key(payer, agent)) for payer in payers]
+        totals = [self._total(counts, self._key(payer, agent)) for payer in payers]
         used = await totals[0].used() or await totals[-1].used()
         return used if self._unit == "tokens" else used / _NANO
 
@@ -248,7 +256,7 @@ class _OwnCount:
     async def export(self, store: Store, user: User) -> float | None:
         if not self._is_own(user):
             return None
-        return await self._budget.used(self._budget._store or store, user=user, agent=self._agent)
+        return await self._budget.used(store, user=user, agent=self._agent)
 
     async def erase(self, store: Store, user: User) -> None:
         if self._is_own(user):

@@ -36,10 +36,15 @@ class Logs:
     Args:
         content: Include messages, arguments and results, redacted.
         sample: The share of conversations to log. A failed turn is always logged, at WARNING.
+        redactor: For every field. None keeps them as they are.
     """
 
     def __init__(
-        self, *, content: bool = False, sample: float = 1.0, redactor: Redactor = DEFAULT_REDACTOR
+        self,
+        *,
+        content: bool = False,
+        sample: float = 1.0,
+        redactor: Redactor | None = DEFAULT_REDACTOR,
     ) -> None:
         self._content = content
         self._sample = check_rate(sample)
@@ -103,7 +108,9 @@ class Logs:
             fields["dry_run"] = True
         if content and self._content:
             fields.update(content)
-        fields = self._redactor.data({**fields, **_trace_ids()})
+        fields.update(_trace_ids())
+        if self._redactor is not None:
+            fields = self._redactor.data(fields)
         shown = " ".join(f"{name}={value!r}" for name, value in fields.items())
         logger.log(level, "%s %s", event, shown, extra={"retinue": {"event": event, **fields}})
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from retinue import Middleware, Setup
+from retinue import ConfigurationError, Middleware, Setup
 from retinue._support.extras import needs_extra
 from retinue._support.proxies import is_loopback
 from retinue._support.runtime import in_thread
@@ -54,6 +54,8 @@ class Tracing:
 
             from retinue.quality.spans import Spans
 
+        if endpoint and urlsplit(endpoint).scheme not in ("http", "https"):
+            raise ConfigurationError("A collector's endpoint starts with http:// or https://.")
         is_unset = isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
         from_environment = is_unset and os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT")
         self._own: list[Any] = []
