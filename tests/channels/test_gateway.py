@@ -9,6 +9,7 @@ import pytest
 from retinue import (
     Agent,
     Approval,
+    Attachment,
     ConfigurationError,
     Context,
     InputNeeded,
@@ -556,3 +557,46 @@ async def test_an_approval_that_names_a_role_is_for_the_approvers_who_have_it(bo
         assert "nothing to decide" in await say(gateway, board.buttons()[0], "sam")
         await say(gateway, board.buttons()[0], "meg")
     assert board.texts("ann")[-1] == "Done."
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "\n\nseat: 4A\nmeal: fish",
+        " seat: 4A\n\nmeal: fish",
+        "\n\nseat: 4A\n\nMeal: fish\n\nThanks,\nAnn\nPhone: 1",
+    ],
+)
+async def test_an_answer_may_have_empty_lines(board, answer):
+    fields = {name: {"type": "string", "default": "any"} for name in ("seat", "meal")}
+
+    def book(context: Context) -> str:
+        """Book a flight."""
+        if context.answer is None:
+            raise InputNeeded("Your wishes?", {"type": "object", "properties": fields})
+        return "{seat} {meal}".format(**context.answer)
+
+    model = ScriptedModel(call("book"), then=lambda request: request.messages[-1].text)
+    async with gateway_of(Agent(model, tools=[book]), board) as gateway:
+        await say(gateway, "Book it.")
+        code = board.buttons()[0].split()[1]
+        assert await say(gateway, f"answer {code}{answer}") == "4A fish"
+
+
+async def test_a_file_without_content_is_not_sent_as_an_empty_one(board):
+    link = Attachment("image/png", url="https://shop.example/map.png")
+    async with gateway_of(Agent(ScriptedModel()), board) as gateway:
+        with pytest.raises(ConfigurationError, match="content"):
+            await gateway.send("board:ann", "The map", files=[link])
+        await gateway.idle()
+    assert not board.sent
+
+
+def test_settings_that_would_have_no_effect_are_refused(board):
+    agent, roles = Agent(ScriptedModel()), {"manager": ["board:sam"]}
+    with pytest.raises(ConfigurationError, match="board:sam has the role 'manager'"):
+        gateway_of(agent, board, approvers=["board:kim"], roles=roles)
+    gateway_of(agent, board, approvers=["board:s*"], roles=roles)
+    gateway_of(agent, board, approvers=["board:sam"], roles={"manager": "board:*"})
+    with pytest.raises(ConfigurationError, match="per_minute"):
+        ChannelLimits(per_minute=0)

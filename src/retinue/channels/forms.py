@@ -1,6 +1,8 @@
 """Reading people's answers to a pending item's `form`."""
 
 import json
+import re
+from itertools import takewhile
 from typing import Any
 
 from retinue import DecisionError
@@ -42,9 +44,15 @@ def value_of(text: str, field: dict[str, Any]) -> Any:
 
 
 def answer_in(text: str, form: dict[str, Any]) -> dict[str, Any]:
-    """The values in lines of `name: value`. A form with one field needs only the value."""
+    """The values in lines of `name: value`. A form with one field needs only the value.
+
+    The answer ends at the first later paragraph that names no field, such as a mail's signature.
+    """
     fields = fields_of(form)
     names = {name.casefold(): name for name in fields}
+    first, *later = re.split(r"\n\s*\n", text)
+    named = takewhile(lambda part: part.partition(":")[0].strip().casefold() in names, later)
+    text = "\n".join([first, *named])
     answer = {}
     for line in filter(str.strip, text.splitlines()):
         label, colon, value = line.partition(":")

@@ -50,6 +50,16 @@ class Access:
         self.approvers = People(approvers)
         self._records = records
 
+    def with_role(self, role: str, patterns: Iterable[str]) -> People:
+        """The people who have a role. It gives no rights to anyone but an approver."""
+        people = People(patterns)
+        for person in people.patterns:
+            if not re.search(r"[*?[]", person) and person not in self.approvers:
+                raise ConfigurationError(
+                    f"{person} has the role {role!r}, so name them as an approver too."
+                )
+        return people
+
     async def admits(self, channel: str, person: str) -> bool:
         """Whether someone's messages are answered."""
         if self.allowed.has_everyone_on(channel) or person in self.allowed:

@@ -22,7 +22,7 @@ _BARE = re.compile(r"[/!](stop|pending)(?:@\w+)?$", re.IGNORECASE | re.ASCII)
 class Command(NamedTuple):
     """A verb, its code, and what follows the code in its paragraph, or for `approve` its line.
 
-    Feedback has no code, and takes the whole rest of the message.
+    An answer takes the whole rest of the message. So does feedback, which has no code.
     """
 
     verb: str
@@ -35,7 +35,8 @@ def parse_command(text: str) -> Command | None:
     text = text.strip()
     if match := _WITH_CODE.match(text):
         verb = match[1].lower()
-        rest = match[3].partition("\n" if verb == "approve" else "\n\n")[0]
+        end = "\n" if verb == "approve" else "\n\n"
+        rest = match[3] if verb == "answer" else match[3].partition(end)[0]
         return Command(verb, match[2].upper(), rest.strip())
     if match := _PAIR.match(text):
         return Command("pair", match[1])

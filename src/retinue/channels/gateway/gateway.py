@@ -15,7 +15,7 @@ from retinue import Agent, Attachment, ConfigurationError, Delivery, Records, St
 from retinue._support.locks import KeyedLock
 from retinue._support.rates import RateLimiter
 from retinue._support.runtime import run_all
-from retinue.channels.gateway.access import Access, People
+from retinue.channels.gateway.access import Access
 from retinue.channels.gateway.approvals import Approvals, literal
 from retinue.channels.gateway.arrival import Arrival, conversation_id, own_conversation
 from retinue.channels.gateway.dead_letters import DeadLetters
@@ -95,7 +95,7 @@ class Gateway:
             outbox,
             self.access.approvers,
             self._route(approvals),
-            {role: People(people) for role, people in (roles or {}).items()},
+            {role: self.access.with_role(role, people) for role, people in (roles or {}).items()},
         )
         self._drafts = Drafts(agent, self.adapters, stream)
         self._responder = Responder(
@@ -200,6 +200,10 @@ class Gateway:
         """Put a message for `channel:chat` in the outbox. One `id` is sent there once."""
         id = f"send {id or os.urandom(16).hex()}"
         address = Address.parse(to)
+        if any(file.blob is None or file.blob.data is None for file in files):
+            raise ConfigurationError(
+                "A file needs its content to be sent. Use Attachment.from_path or from_bytes."
+            )
         attached = tuple(as_file(file, file.data) for file in files)
         await self._outbox.post(id, address, markdown, own_conversation(address), files=attached)
 

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from retinue._support.resilience import require_positive
+
 DAY = 86_400
 # No platform delivers a message again after this long.
 REMEMBERED_SECONDS = 8 * DAY
@@ -25,3 +27,6 @@ class ChannelLimits(Struct, frozen=True, forbid_unknown_fields=True):
     files: int = 20
     retry_seconds: float = DAY
     drain_seconds: float = 20
+
+    def __post_init__(self) -> None:
+        require_positive(per_minute=self.per_minute, characters=self.characters)
