@@ -91,3 +91,11 @@ async def test_searching_the_registry(capsys):
         assert await asyncio.to_thread(main, command) == 0
         printed = capsys.readouterr().out
         assert "b/weather" in printed and "\x1b" not in printed
+
+
+@pytest.mark.parametrize("key", ["trusted", "optional", "shared"])
+def test_false_in_a_file_overrides_the_default_that_was_given(tmp_path, key):
+    servers = {"own": {"command": "a", key: False}, "usual": {"command": "b"}}
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    toolkits = load_servers(tmp_path / "mcp.json", **{key: True})
+    assert [getattr(toolkit.settings, key) for toolkit in toolkits] == [False, True]

@@ -15,7 +15,7 @@ from mcp.shared.exceptions import MCPError
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from retinue import Agent, ConfigurationError, Hit, InputNeeded, ToolError, User, tool
+from retinue import Agent, ConfigurationError, Hit, InputNeeded, ToolError, User, WaitFor, tool
 from retinue.mcp import mcp_app
 from retinue.quality import Guardrails, PersonalData, Redaction
 from retinue.rag import Document, KnowledgeBase
@@ -235,3 +235,18 @@ async def test_a_sub_agents_answer_is_not_shown_unreviewed():
     async with connected(agent) as client:
         (listed,) = (await client.list_tools()).tools
         assert "ann@" not in await text(client, listed.name, task="Who?")
+
+
+@pytest.mark.parametrize("option", [{"token": "t"}, {"approvals": True}])
+def test_the_options_of_a_single_token_are_refused_beside_authenticate(option):
+    with pytest.raises(ConfigurationError, match="authenticate"):
+        mcp_app(shop.make(), authenticate={}.get, **option)
+
+
+async def test_a_call_that_waits_for_a_signal_is_not_told_as_an_unknown_outcome():
+    def ship() -> str:
+        """Ship the order."""
+        raise WaitFor("shipped")
+
+    async with connected(ship) as client:
+        assert (await text(client, "ship")).startswith("Error: ship has not ended yet.")

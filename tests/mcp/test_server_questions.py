@@ -115,7 +115,6 @@ async def test_a_form_is_flat_and_redacted_and_a_bad_answer_loses_nothing(mode):
         (True, None, {"approvals": False}, False),
         (True, None, {"approvals": None}, False),
         (True, None, {"approvals": True}, True),
-        (True, User("ann"), {"approvals": True}, False),
         (True, User("ann", ["approve"]), {"approvals": False}, False),
         (Approval(role="boss"), None, {}, False),
         (Approval(role="boss"), User("ann", ["approve"]), {}, False),

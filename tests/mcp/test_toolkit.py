@@ -218,3 +218,9 @@ def test_the_sdk_is_imported_only_on_use():
     """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert 'pip install ".[mcp]"' in done.stderr
+
+
+async def test_a_name_that_the_server_does_not_have_is_logged(raw, caplog):
+    overrides = {"ecko": {"approval": True}, "no_*": {"approval": True}}
+    await raw(prefix="my_", exclude=["my_echo", "echo"], overrides=overrides).list_tools()
+    assert "has no tool named ecko, my_echo," in caplog.text

@@ -39,9 +39,9 @@ class _Entry(Struct, rename="camel"):
     exclude_tools: list[str] = []
     disabled_tools: list[str] = []
     prefix: str = ""
-    trusted: bool = False
-    optional: bool = False
-    shared: bool = False
+    trusted: bool | None = None
+    optional: bool | None = None
+    shared: bool | None = None
     max_users: int | None = None
     overrides: dict[str, dict[str, Any]] | None = None
 
@@ -107,13 +107,12 @@ def _toolkit(name: str, entry: _Entry, common: MCPOptions) -> MCPToolkit:
         "transport": "sse" if entry.type.lower() == "sse" else None,
         "exclude": [*entry.exclude, *entry.exclude_tools, *entry.disabled_tools],
         "prefix": entry.prefix,
-        "trusted": entry.trusted,
-        "optional": entry.optional,
-        "shared": entry.shared,
-        "max_users": entry.max_users,
         "overrides": entry.overrides,
     }
     options: Any = {**common, **{key: value for key, value in own.items() if value}, "name": name}
+    for key in ("trusted", "optional", "shared", "max_users"):
+        if (value := getattr(entry, key)) is not None:
+            options[key] = value
     for included in (entry.include_tools, entry.include):
         if included is not None:
             options["include"] = included

@@ -93,8 +93,13 @@ def mcp_app(
         from retinue.mcp.server.transports import Endpoint
 
     has_one_user = authenticate is None
+    if not has_one_user and (token or approvals):
+        raise ConfigurationError(
+            "`token` and approvals=True are for a single user. With `authenticate`, give the role "
+            "'approve' to those who may approve."
+        )
     # A token may have been given to a partner or a customer, so it proves no right by itself.
-    trusts_token = has_one_user and approvals is True
+    trusts_token = approvals is True
 
     def approves(user: User, item: Pending) -> bool:
         roles = item.roles or (() if trusts_token else ("approve",))

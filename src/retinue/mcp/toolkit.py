@@ -13,7 +13,13 @@ from retinue import Context, Message, Tool, ToolOutput
 from retinue._support.extras import needs_extra
 from retinue._support.runtime import blocking, in_thread
 from retinue.mcp.settings import MCPOptions, StrPath, read_settings
-from retinue.mcp.translation import for_model, is_offered, overrides_for, tool_options
+from retinue.mcp.translation import (
+    for_model,
+    is_offered,
+    overrides_for,
+    tool_options,
+    warn_of_unknown_names,
+)
 
 if TYPE_CHECKING:
     from mcp import types
@@ -136,6 +142,7 @@ class MCPToolkit:
         with await self._server(context, only_lists=True) as server:
             listing = await server.listing()
         if listing not in self._built:
+            warn_of_unknown_names(self.settings, [item.name for item in listing.tools])
             offered = [item for item in listing.tools if is_offered(self.settings, item.name)]
             tools = [self._tool(item) for item in offered]
             if self.settings.resources:

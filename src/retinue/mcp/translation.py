@@ -6,8 +6,10 @@ that is absent has the protocol's default, so a tool with none is destructive an
 
 from __future__ import annotations
 
+import logging
 import re
 from base64 import b64encode
+from collections.abc import Collection
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
@@ -21,6 +23,8 @@ from retinue.mcp.settings import Settings
 if TYPE_CHECKING:
     from mcp import types
 
+logger = logging.getLogger("retinue.mcp")
+
 # A stored attachment that a provider refuses would break every later request.
 _READABLE = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 _SHORTEST_FILE = 32
@@ -31,6 +35,20 @@ def is_offered(settings: Settings, name: str) -> bool:
     """Whether a tool passes the filters."""
     included = any(fnmatchcase(name, pattern) for pattern in settings.include)
     return included and not any(fnmatchcase(name, pattern) for pattern in settings.exclude)
+
+
+def warn_of_unknown_names(settings: Settings, listed: Collection[str]) -> None:
+    """A misspelt name is not refused, since a server's tools differ by version and by user."""
+    given = {*settings.include, *settings.exclude, *settings.overrides}
+    own = ("list_resources", "read_resource") if settings.resources else ()
+    unknown = sorted(name for name in given - {*listed, *own} if not re.search(r"[*?[]", name))
+    if listed and unknown:
+        logger.warning(
+            "%s has no tool named %s, so what you have set for that has no effect. It has: %s.",
+            settings.subject,
+            ", ".join(unknown),
+            ", ".join(listed),
+        )
 
 
 def tool_options(settings: Settings, listed: types.Tool) -> dict[str, Any]:

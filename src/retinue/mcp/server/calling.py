@@ -155,7 +155,9 @@ def _structured(reply: Reply[Any], text: str) -> dict[str, Any] | None:
 
 def _waiting(item: Pending, conversation: Conversation, advice: str = _ASK_AGAIN) -> str:
     item = conversation.agent.view.item(item)
-    state = "has not run" if item.kind == "approval" else "may or may not have taken effect"
+    state = "may or may not have taken effect"
+    if item.kind != "unknown_outcome":
+        state = "has not run" if item.kind == "approval" else "has not ended yet"
     return (
         f"{item.tool} {state}. {item.reason} It is pending with the server's operator, as item "
         f"{item.id} of the conversation {conversation.id}. {advice}"
