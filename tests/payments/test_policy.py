@@ -6,7 +6,7 @@ from yarl import URL
 
 from retinue import ConfigurationError, Records
 from retinue.core.stores import ConversationKey, MemoryStore
-from retinue.payments import Allowance, Asset, PaymentRefused, SpendingPolicy, Terms
+from retinue.payments import Allowance, Asset, PaymentRefused, Prices, SpendingPolicy, Terms
 from retinue.payments.caps import CapReached, caps_of, total_of
 
 TOKEN, PAYEE = "0x" + "aB" * 20, "0x" + "Cd" * 20
@@ -101,3 +101,11 @@ async def test_a_total_that_was_stored_as_a_number_goes_on():
     await total.hold("a", lambda used: 100 - used)
     await total.settle("a", 2)
     assert await total.used() == 42
+
+
+def test_the_roles_that_do_not_pay_are_not_read_letter_by_letter():
+    address = "0x" + "11" * 20
+    with pytest.raises(ConfigurationError, match="`free_for` is a list"):
+        Prices(
+            Asset("eip155:1", address, name="Coin"), address, "https://f.example", free_for="admin"
+        )

@@ -58,6 +58,8 @@ class Prices(Struct, frozen=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         check_address(self.pay_to, "`pay_to`")
+        if isinstance(self.free_for, str):
+            raise ConfigurationError("`free_for` is a list of roles.")
         if not self.asset.name:
             raise ConfigurationError("To charge, give the asset its EIP-712 `name` and `version`.")
         for name, amount in (*self.agents.items(), *self.tools.items()):
