@@ -280,3 +280,13 @@ async def test_the_vendors_other_variables(server, monkeypatch):
     claude, gpt = [{k.lower(): v for k, v in sent.items()} for sent in server.headers]
     assert claude["authorization"] == "Bearer a-token" and "x-api-key" not in claude
     assert (gpt["openai-organization"], gpt["openai-project"]) == ("org-1", "proj_1")
+
+
+@pytest.mark.parametrize(
+    ("provider", "option"),
+    [("openai", "project"), ("azure", "region"), ("vertex", "profile"), ("bedrock", "project")],
+)
+def test_an_option_of_another_cloud_is_refused(provider, option):
+    reached = {"base_url": "https://models.example", "api_key": "k"}
+    with pytest.raises(ConfigurationError, match=f"takes no option {option}"):
+        Agent(LLMConfiguration(provider, "m", options={option: "eu"}, **reached))

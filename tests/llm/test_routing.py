@@ -7,6 +7,7 @@ import pytest
 from retinue import (
     Agent,
     Attachment,
+    ConfigurationError,
     Discard,
     Message,
     ModelProfile,
@@ -33,6 +34,7 @@ from retinue.llm import (
     RoundRobin,
     Variants,
 )
+from retinue.testing import ScriptedModel
 from tests.llm.wire import answer, stream_of
 
 DOWN = errors.ProviderUnavailable("Down")
@@ -233,3 +235,9 @@ async def test_calls_of_tools_are_never_cached():
     for _ in range(2):
         await cached.complete(ModelRequest([Message("user", "Pay")]))
     assert cached.hits == 0
+
+
+@pytest.mark.parametrize("options", [{"similarity": 0.8}, {"similarity": 90, "embedder": object()}])
+def test_a_similarity_that_could_never_apply_is_refused(options):
+    with pytest.raises(ConfigurationError, match="similarity"):
+        Cached(ScriptedModel(), **options)

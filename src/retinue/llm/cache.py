@@ -34,6 +34,7 @@ from retinue.llm.routing.composite import Composite
 logger = logging.getLogger("retinue")
 
 Scope = Literal["user", "conversation", "everyone"]
+_SIMILARITY = 0.95
 
 
 class _Entry(Struct, frozen=True):
@@ -63,11 +64,13 @@ class Cached(Composite):
         max_entries: int = 1_000,
         scope: Scope = "user",
         embedder: Embedder | str | None = None,
-        similarity: float = 0.95,
+        similarity: float = _SIMILARITY,
     ) -> None:
         require_positive(ttl=ttl, max_entries=max_entries, similarity=similarity)
         if scope not in ("user", "conversation", "everyone"):
             raise ConfigurationError(f"The scope {scope!r} is not user, conversation or everyone.")
+        if similarity > 1 or (similarity != _SIMILARITY and embedder is None):
+            raise ConfigurationError("`similarity` is at most 1, and needs an `embedder`.")
         super().__init__([model])
         self._ttl = ttl
         self._max_entries = max_entries

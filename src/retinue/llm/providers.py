@@ -15,6 +15,8 @@ from retinue.llm.facts import facts_of
 from retinue.llm.provider import Provider
 from retinue.llm.rows import BY_ANY_NAME, PROVIDERS
 
+_CLOUD_OPTIONS = {"region": ("aws", "google"), "project": ("google",), "profile": ("aws",)}
+
 
 def targets() -> dict[str, str]:
     """The listing of `retinue.providers` plug-ins, with every row's name and aliases."""
@@ -54,6 +56,12 @@ def with_options(row: Provider, configuration: LLMConfiguration) -> Provider:
             row = msgspec.convert(structs.asdict(row) | changes, Provider)
         except msgspec.ValidationError as error:
             raise ConfigurationError(f"An option of {row.name!r} is wrong: {error}.") from None
+        for name, clouds in _CLOUD_OPTIONS.items():
+            if changes.get(name) and row.cloud not in clouds:
+                raise ConfigurationError(
+                    f"The provider {row.name!r} takes no option {name}. Its `base_url` and its key "
+                    "say where a request goes."
+                )
     protocol = configuration.protocol or _usual_protocol(row, configuration)
     if protocol not in PROTOCOLS:
         raise ConfigurationError(
