@@ -1,6 +1,8 @@
 import json
 import tomllib
 
+import pytest
+
 from tests.tools.calling import refused
 
 TOOLKITS = ["json", "config", "xml"]
@@ -16,8 +18,7 @@ async def test_json(kit, folder):
     assert "'meta' is a required" in await kit.json_validate(path="a.json", schema="s.json")
     await kit.json_set(path="a.json", keys=["meta", "by"], value=None)
     assert (
-        file.read_text()
-        == json.dumps({**data, "meta": {"by": None}}, indent=4, ensure_ascii=False) + "\n"
+        file.read_text("utf-8-sig") == json.dumps({**data, "meta": {"by": None}}, indent=4) + "\n"
     )
     assert await kit.json_validate(path="a.json", schema="s.json") == "It is valid."
     with refused("leads nowhere"):
@@ -31,6 +32,46 @@ async def test_setting_a_value_leaves_the_other_numbers_as_they_were(kit, folder
     assert file.read_text() == f'{{{others}, "tax": 0.25}}\n'
     with refused("leads nowhere"):
         await kit.json_set(path="a.json", keys=["rate", 0], value=1)
+
+
+async def test_setting_a_value_drops_no_other(kit, folder):
+    (file := folder / "a.json").write_text(twice := '{"//": "one", "//": "two", "n": 1}')
+    with refused("'//' twice"):
+        await kit.json_set(path="a.json", keys=["n"], value=2)
+    assert file.read_text() == twice
+    file.write_text(r'{"text": "\u00e9 \ud83d", "n": 1}')
+    await kit.json_set(path="a.json", keys=["n"], value=2)
+    assert file.read_text() == r'{"text": "\u00e9 \ud83d", "n": 2}' + "\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.json", '{"n": [3.10, 12345678901234567.89, 2.5], "id": "1e3"}'),
+        ("a.jsonl", '{"n": [3.10, 12345678901234567.89, 2.5], "id": "1e3"}'),
+        ("a.yaml", "n: [3.10, 12345678901234567.89, 2.5]\nid: '1e3'"),
+        ("a.toml", "n = [+3.10, 12_345_678_901_234_567.89, 2.5]\nid = '1e3'"),
+    ],
+)
+async def test_numbers_keep_their_digits(kit, folder, name, text):
+    (folder / name).write_text(text)
+    top = "[0]" if name.endswith(".jsonl") else "@"
+    whole = '{"n":[3.10,12345678901234567.89,2.5],"id":"1e3"}'
+    assert await kit.json_query(path=name, query=top) == whole
+    found = await kit.json_query(path=name, query=f"{top}.[min(n[?@ > `3`]), sum(n[?@ == `3.1`])]")
+    assert found == "[3.10,3.1]"
+    assert "n[]: 3.10" in await kit.json_outline(path=name)
+    for to in ("b.json", "b.yaml", "b.toml")[: 3 if top == "@" else 2]:
+        await kit.config_convert(path=name, to=to)
+        assert await kit.config_query(path=to, query=top) == whole
+
+
+async def test_what_json_cannot_hold_is_not_converted(kit, folder):
+    (folder / "a.yaml").write_text("most: .inf\nsmall: 1e-7\n1.10: new")
+    with refused("not JSON compliant"):
+        await kit.config_convert(path="a.yaml", to="a.json")
+    await kit.config_convert(path="a.yaml", to="b.yaml")
+    assert (folder / "b.yaml").read_text() == "most: .inf\nsmall: 1.0e-7\n'1.10': new\n"
 
 
 async def test_json_lines_and_mistakes(kit, folder):

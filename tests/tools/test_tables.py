@@ -151,3 +151,10 @@ async def test_a_missing_column_names_those_that_exist(kit):
     await kit.excel_write(path="a.xlsx", sheets=[notes, sales])
     with refused("no such column: city. The columns of data are: Read me"):
         await kit.excel_query(path="a.xlsx", sql="SELECT city FROM data")
+
+
+async def test_a_number_too_long_for_a_workbook_keeps_its_digits(kit, folder):
+    sheet = {"name": "a", "columns": ["id", "n"], "rows": [[12345678901234567891, 10**15 - 1]]}
+    await kit.excel_write(path="a.xlsx", sheets=[sheet])
+    [_, row] = openpyxl.load_workbook(folder / "a.xlsx").active.values
+    assert row == ("12345678901234567891", 10**15 - 1)

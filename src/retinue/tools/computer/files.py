@@ -15,6 +15,7 @@ from retinue import Context, Invocation, MissingExtra, OutcomeUnknown, ToolError
 from retinue._support.decoding import UnreadableFile, open_text
 from retinue.core.text import shorten
 from retinue.quality.workspace.undoing import keeps_changes, undo_change
+from retinue.tools.support.editing import editing
 from retinue.tools.support.limited import limited
 from retinue.tools.support.output import listing
 from retinue.tools.support.toolkit import explained
@@ -73,13 +74,10 @@ class Files(InFolder):
             old: Text that occurs exactly once. Leave it empty to add `new` at the file's end.
             everywhere: Replace every occurrence.
         """
-        with edit_lock, explained(UnicodeError, about=path):
-            real = self.workspace.file(path, limit=MAX_EDITED_BYTES)
-            with open_text(real) as file:
-                encoding = file.encoding.lower().removesuffix("-sig")
-            text = real.read_bytes().decode(encoding)
-            if "\r\n" in text and ("\n" not in old or old not in text):
-                old, new = (re.sub(r"\r?\n", "\r\n", part) for part in (old, new))
+        with editing(self.workspace, path, MAX_EDITED_BYTES) as file:
+            text = file.text
+            if "\n" not in old or old not in text:
+                old, new = file.with_line_ends(old), file.with_line_ends(new)
             count = text.count(old) if old else 1
             if count == 0:
                 raise ToolError(f"{path} does not hold that text. Read it again, and copy exactly.")
@@ -87,8 +85,7 @@ class Files(InFolder):
                 raise ToolError(
                     f"That text occurs {count} times. Include more around it, or set everywhere."
                 )
-            changed = text.replace(old, new) if old else text + new
-            self.workspace.save(path, changed.encode(encoding), replace=True)
+            file.text = text.replace(old, new) if old else text + new
         return f"Changed {path} in {count} place{'s' * (count > 1)}."
 
     @tool(effect="read", untrusted=True)

@@ -11,11 +11,12 @@ from urllib.parse import unquote
 from retinue import MissingExtra, ToolError, tool
 from retinue._support.decoding import UnreadableFile, read_text
 from retinue.core.text import shorten
+from retinue.tools.support.editing import editing
 from retinue.tools.support.front_matter import split_front_matter
 from retinue.tools.support.output import listing, page
 from retinue.tools.support.toolkit import explained
 from retinue.tools.support.types import Offset
-from retinue.tools.support.workspace import InFolder, edit_lock
+from retinue.tools.support.workspace import InFolder
 
 MAX_NOTE_BYTES = 5 * 2**20
 _LINK = re.compile(r"\[\[([^\[\]|#\n]+)[^\[\]\n]{0,200}\]\]|\]\(([^():#\n]+)\.md[#)]")
@@ -83,10 +84,10 @@ class Vault(InFolder):
     @tool
     def vault_append(self, note: str, content: str) -> str:
         """Add a paragraph at the end of a note."""
-        with edit_lock, explained(UnicodeError):
-            path = self._find(note)
-            text = f"{read_text(path).rstrip()}\n\n{content.rstrip()}\n"
-            return self.workspace.save(self.workspace.name(path), text.encode(), replace=True)
+        path = self.workspace.name(self._find(note))
+        with editing(self.workspace, path, MAX_NOTE_BYTES) as file:
+            file.text = file.text.rstrip() + file.with_line_ends(f"\n\n{content.rstrip()}\n")
+        return f"Added to {path}."
 
     def _paths(self) -> Iterator[Path]:
         for path in self.workspace.walk(self.workspace.root):

@@ -1,9 +1,10 @@
 """YAML and TOML files."""
 
-import json
+from decimal import Decimal
 
 from retinue import ToolError, tool
 from retinue.tools.formats.data import load_data, queried
+from retinue.tools.formats.numbers import exact_json, with_digits
 from retinue.tools.support.limited import limited
 from retinue.tools.support.toolkit import check_suffix
 from retinue.tools.support.workspace import InFolder
@@ -29,16 +30,17 @@ class Config(InFolder):
     def config_convert(self, path: str, to: str) -> str:
         """Save a JSON, YAML or TOML file as a new file in another of those, without comments."""
         import tomli_w
-        import yaml
+
+        from retinue.tools.formats.yaml import yaml_text
 
         suffix = check_suffix(to, ".json", ".yaml", ".yml", ".toml")
         data = load_data(self.workspace, path)
         if suffix == ".json":
-            text = json.dumps(data, ensure_ascii=False, indent=2, default=str) + "\n"
+            text = exact_json(data, indent=2, allow_nan=False) + "\n"
         elif suffix != ".toml":
-            text = yaml.safe_dump(data, sort_keys=False, allow_unicode=True)
+            text = yaml_text(data)
         elif isinstance(data, dict):
-            text = tomli_w.dumps(data)
+            text = tomli_w.dumps(with_digits(data, Decimal))
         else:
             raise ToolError("A TOML file must be a table at the top.")
         return self.workspace.save(to, text.encode())

@@ -1,20 +1,21 @@
 """JSON and JSON Lines files."""
 
 import json
-import os
 import re
+from collections import Counter
 from itertools import islice
 from typing import Any
 
 from retinue import ToolError, tool
-from retinue._support.decoding import read_text
 from retinue.core.text import shorten
 from retinue.core.tools import SchemaValidator
 from retinue.tools.formats.data import MAX_FILE_BYTES, load_data, queried
+from retinue.tools.formats.numbers import exact_json, parse_number
+from retinue.tools.support.editing import editing
 from retinue.tools.support.limited import limited
 from retinue.tools.support.output import listing
 from retinue.tools.support.toolkit import check_suffix, explained
-from retinue.tools.support.workspace import InFolder, edit_lock
+from retinue.tools.support.workspace import InFolder
 
 _SAMPLED_ITEMS = 200
 _MAX_PATHS = 2_000
@@ -26,7 +27,7 @@ class JSON(InFolder):
     requires = ("formats", "jmespath")
 
     @tool(effect="read", untrusted=True)
-    @limited(15)
+    @limited(30)
     def json_outline(self, path: str) -> str:
         """Show the structure of a JSON file: each path in it, with its type and an example."""
         found: dict[str, str] = {}
@@ -35,7 +36,7 @@ class JSON(InFolder):
         return listing(lines, empty="", more="Use json_query with keys(@).")
 
     @tool(effect="read", untrusted=True)
-    @limited(15, "jmespath")
+    @limited(30, "jmespath")
     def json_query(self, path: str, query: str) -> str:
         """Select from a JSON or JSON Lines file.
 
@@ -45,7 +46,7 @@ class JSON(InFolder):
         return queried(load_data(self.workspace, path), query)
 
     @tool(effect="read", untrusted=True)
-    @limited(15, "jsonschema")
+    @limited(30, "jsonschema")
     def json_validate(self, path: str, schema: str) -> str:
         """Check a JSON, YAML or TOML file against a JSON Schema.
 
@@ -68,13 +69,12 @@ class JSON(InFolder):
             keys: The way to the value, such as ["scripts", "test"] or ["items", 0].
         """
         check_suffix(path, ".json")
-        with edit_lock:
-            source = read_text(self.workspace.file(path, limit=MAX_FILE_BYTES))
-            # As floats, the file's other numbers would be rounded. So each is held as a marked
-            # string, and is written back with the digits that it had.
-            mark = os.urandom(8).hex()
+        with editing(self.workspace, path, MAX_FILE_BYTES) as file:
+            source = file.text
             with explained(ValueError, about=path):
-                data = parent = json.loads(source, parse_float=lambda digits: mark + digits)
+                data = parent = json.loads(
+                    source, parse_float=parse_number, object_pairs_hook=_without_repeats
+                )
             try:
                 for key in keys[:-1]:
                     parent = (
@@ -83,10 +83,20 @@ class JSON(InFolder):
                 parent[str(keys[-1]) if type(parent) is dict else keys[-1]] = value
             except (LookupError, TypeError):
                 raise ToolError(f"{keys} leads nowhere in {path}.") from None
-            indent = re.search(r"\n([ \t]+)", source)
-            text = json.dumps(data, ensure_ascii=False, indent=indent[1] if indent else None)
-            text = re.sub(f'"{mark}([^"]*)"', r"\1", text)
-            return self.workspace.save(path, f"{text}\n".encode(), replace=True)
+            indent = re.search(r"[\r\n]([ \t]+)", source)
+            is_escaped = source.isascii() and "\\u" in source
+            text = exact_json(data, ensure_ascii=is_escaped, indent=indent[1] if indent else None)
+            file.text = file.with_line_ends(f"{text}\n")
+        return f"Changed {path}."
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An object. Of a key that it has twice, such as `//` for comments, one value would be lost."""
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"An object has the key {key!r} twice. Change this file as text.")
+    return members
 
 
 def _outline(value: Any, place: str, found: dict[str, str]) -> None:
@@ -102,4 +112,4 @@ def _outline(value: Any, place: str, found: dict[str, str]) -> None:
         for inner in value[:_SAMPLED_ITEMS]:
             _outline(inner, f"{place}[]", found)
     elif found.get(place, "null") == "null":
-        found[place] = shorten(json.dumps(value, ensure_ascii=False, default=str), 60)
+        found[place] = shorten(exact_json(value), 60)

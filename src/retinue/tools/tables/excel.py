@@ -20,6 +20,8 @@ from retinue.tools.tables.csv import check_widths
 from retinue.tools.tables.loading import load_table
 
 _MAX_CELL_CHARACTERS = 32_767
+# A spreadsheet rounds a longer number, such as an account's.
+_MAX_DIGITS = 15
 _MAX_EDITED_BYTES = 10 * 2**20
 _ADDRESS = re.compile(r"[A-Za-z]{1,3}[1-9]\d{0,6}")
 
@@ -133,6 +135,8 @@ def _fill(worksheet: Any, sheet: Sheet) -> None:
 def _put(cell: Any, value: Cell) -> None:
     if isinstance(value, str) and len(value) > _MAX_CELL_CHARACTERS:
         raise ToolError(f"A cell holds at most {_MAX_CELL_CHARACTERS:,} characters.")
+    if isinstance(value, int) and abs(value) >= 10**_MAX_DIGITS:
+        value = str(value)
     cell.value = value
     if isinstance(value, str):
         cell.data_type = "s"

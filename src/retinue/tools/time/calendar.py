@@ -1,5 +1,6 @@
 """iCalendar files."""
 
+import re
 import uuid
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta
@@ -7,15 +8,18 @@ from typing import Any
 
 from retinue import ToolError, tool
 from retinue._support.decoding import read_text
+from retinue.tools.support.editing import TextFile, editing
 from retinue.tools.support.limited import limited
 from retinue.tools.support.output import listing, table
 from retinue.tools.support.toolkit import check_suffix, explained
 from retinue.tools.support.types import Position
-from retinue.tools.support.workspace import InFolder, edit_lock
+from retinue.tools.support.workspace import InFolder
 from retinue.tools.time.moments import find_zone, parse_moment
 from retinue.tools.time.occurrences import Occurrence, occurrences
 
 _MAX_BYTES = 50 * 2**20
+_BLANK = b"BEGIN:VCALENDAR\r\nVERSION:2.0\r\nPRODID:-//Retinue//EN\r\nEND:VCALENDAR\r\n"
+_END = re.compile(r"(?<=[\r\n])END:VCALENDAR", re.IGNORECASE)
 
 
 class Calendar(InFolder):
@@ -81,7 +85,7 @@ class Calendar(InFolder):
         import icalendar
 
         check_suffix(path, ".ics")
-        with edit_lock, explained(ValueError, OverflowError, about=path):
+        with explained(ValueError, OverflowError, about=path):
             begins, ends = (parse_moment(text, find_zone(zone)) for text in (start, end))
             if ends < begins:
                 raise ToolError("The event would end before it starts.")
@@ -100,27 +104,39 @@ class Calendar(InFolder):
             for name, value in fields.items():
                 if value:
                     event.add(name, value)
-            if self.workspace.resolve(path).exists():
-                calendar = self._read(path)
-            else:
-                calendar = icalendar.Calendar(VERSION="2.0", PRODID="-//Retinue//EN")
-            calendar.add_component(event)
-            calendar.add_missing_timezones()
-            self.workspace.save(path, calendar.to_ical(), replace=True)
+            with editing(self.workspace, path, _MAX_BYTES, blank=_BLANK) as file:
+                _insert(event, file)
         return f"Added {title} to {path}."
-
-    def _read(self, path: str) -> Any:
-        import icalendar
-
-        # As bytes, since the library takes a string of one line for a path.
-        text = read_text(self.workspace.file(path, limit=_MAX_BYTES))
-        return icalendar.Calendar.from_ical(text.encode())
 
     def _between(self, path: str, first: date, last: date, zone: str) -> list[Occurrence]:
         if last < first:
             raise ToolError("The last day is before the first.")
         start, end = (datetime.combine(day, time(), find_zone(zone)) for day in (first, last))
-        return occurrences(self._read(path), start, end + timedelta(1))
+        calendar = _parsed(read_text(self.workspace.file(path, limit=_MAX_BYTES)))
+        return occurrences(calendar, start, end + timedelta(1))
+
+
+def _parsed(text: str) -> Any:
+    import icalendar
+
+    # As bytes, since the library takes a string of one line for a path.
+    return icalendar.Calendar.from_ical(re.sub(r"\r\n?", "\n", text).encode())
+
+
+def _insert(event: Any, file: TextFile) -> None:
+    """Add an event as text, since the library drops what it cannot read when it writes a file."""
+    import icalendar
+
+    end = _END.search(file.text)
+    if end is None:
+        raise ValueError("It is not a calendar.")
+    known = {str(zone.get("TZID")) for zone in _parsed(file.text).timezones}
+    alone = icalendar.Calendar()
+    alone.add_component(event)
+    alone.add_missing_timezones()
+    parts: list[Any] = [*(zone for zone in alone.timezones if zone.tz_name not in known), event]
+    added = b"".join(part.to_ical() for part in parts).decode().replace("\r\n", "\n")
+    file.text = file.text[: end.start()] + file.with_line_ends(added) + file.text[end.start() :]
 
 
 def _rule(text: str) -> Any:
