@@ -11,7 +11,7 @@ import asyncpg
 import pytest
 import redis
 
-from retinue import Agent, OutcomeUnknown
+from retinue import Agent, ConfigurationError, OutcomeUnknown
 from retinue.testing import ScriptedModel
 from retinue.tools import DuckDB, Postgres, Redis, SQLite
 from tests.tools.calling import Caller, refused
@@ -266,3 +266,43 @@ async def test_an_agents_own_store_is_not_opened(kit, folder):
         await agent.conversation("ann").call("todo_list")
     with refused("own store"):
         await kit.sqlite_schema(path="store.db")
+
+
+async def test_duckdb_says_what_it_left_out_of_a_table(kit, folder):
+    (folder / "a.csv").write_text("name,n\nAnn,1\nBo,#DIV/0!\nCy,2\nTotal,3\n")
+    asked = {"sql": "SELECT * FROM a", "files": {"a": "a.csv"}}
+    for text in (await kit.duckdb_query(**asked), await kit.duckdb_export(to="a.jsonl", **asked)):
+        assert "Line 5 is left out" in text and "#DIV/0!" in text
+
+
+async def test_postgres_runs_a_write_past_the_rows_that_it_shows(owner_url, postgres_url):
+    admin = await asyncpg.connect(postgres_url)
+    await admin.execute("""CREATE FUNCTION enrol(int) RETURNS int AS
+        'INSERT INTO t (name) VALUES ($1) RETURNING id' LANGUAGE sql""")
+    await admin.close()
+    kit = Caller(Postgres(owner_url, write=True))
+    await kit.postgres_execute(sql="SELECT enrol(n) FROM generate_series(1, 500) n")
+    assert await kit.postgres_query(sql="SELECT count(*) FROM t") == "count\n501"
+    for last in (201, 500):
+        await kit.postgres_execute(sql=f"UPDATE t SET name = 'x' WHERE id <= {last} RETURNING id")
+        changed = await kit.postgres_query(sql="SELECT count(*) FROM t WHERE name = 'x'")
+        assert changed == f"count\n{last}"
+
+
+@pytest.mark.program("redis-server")
+async def test_a_redis_stream_is_read_to_its_end(redis_url):
+    with redis.Redis.from_url(redis_url) as client:
+        for number in range(50):
+            client.xadd("log", {"n": number})
+    kit = Caller(Redis(redis_url))
+    assert (await kit.redis_get(key="log")).endswith("{'n': '10'}\n[Go on with cursor=40.]")
+    rest = await kit.redis_get(key="log", cursor=40)
+    assert rest.count("\n") == 10 and rest.endswith("{'n': '0'}")
+    await kit.agent.close()
+
+
+@pytest.mark.parametrize("timeout", [0, float("nan")])
+def test_a_time_limit_cannot_be_turned_off_by_accident(timeout):
+    for toolkit in (SQLite, DuckDB, lambda timeout: Postgres("postgresql://", timeout=timeout)):
+        with pytest.raises(ConfigurationError, match="timeout must be above zero"):
+            toolkit(timeout=timeout)

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from retinue import ToolError, tool
+from retinue._support.resilience import require_positive
 from retinue.tools.databases.sqlite import SQL_SECONDS, quoted
 from retinue.tools.support.output import MAX_ROWS, table
 from retinue.tools.support.toolkit import check_suffix, explained
 from retinue.tools.support.workspace import DEFAULT_ROOT, InFolder, Root
 from retinue.tools.tables.columns import DateOrder, Decimal, Spelling
 from retinue.tools.tables.loading import load_table
+from retinue.tools.tables.reading import with_notes
 
 _READERS = {
     ".parquet": "read_parquet",
@@ -35,17 +37,19 @@ class DuckDB(InFolder):
         self, root: Root = DEFAULT_ROOT, *, timeout: float = SQL_SECONDS, memory: str = "1GB"
     ) -> None:
         super().__init__(root)
+        require_positive(timeout=timeout)
         self._timeout = timeout
         self._memory = memory
 
     @tool(effect="read", untrusted=True)
     def duckdb_describe(self, path: str) -> str:
         """Show the columns and types in a Parquet, JSON, CSV, Excel or DuckDB file."""
-        with self._connection({"data": path}, Spelling()) as connection:
+        with self._connection({"data": path}, Spelling()) as (connection, notes):
             rows = connection.execute(
                 "SELECT table_name, column_name, data_type FROM duckdb_columns() WHERE NOT internal"
             )
-            return table(("table", "column", "type"), rows.fetchmany(1001), limit=1000, more="")
+            text = table(("table", "column", "type"), rows.fetchmany(1001), limit=1000, more="")
+        return with_notes(text, notes)
 
     @tool(effect="read", untrusted=True)
     def duckdb_query(
@@ -63,10 +67,11 @@ class DuckDB(InFolder):
             decimal: The decimal mark in CSV files, if you were told that it is ambiguous.
             dates: Their order of day and month, likewise.
         """
-        with self._connection(files, Spelling(decimal, dates)) as connection:
+        with self._connection(files, Spelling(decimal, dates)) as (connection, notes):
             relation = connection.sql(_only_select(connection, sql)).limit(MAX_ROWS + 1)
             # As text, since Python has no type for some of DuckDB's.
-            return table(relation.columns, relation.select("COLUMNS(*)::VARCHAR").fetchall())
+            text = table(relation.columns, relation.select("COLUMNS(*)::VARCHAR").fetchall())
+        return with_notes(text, notes)
 
     @tool
     def duckdb_export(
@@ -80,17 +85,23 @@ class DuckDB(InFolder):
         """Save the whole result of a SELECT as a new .parquet or .jsonl file. See duckdb_query."""
         form = _EXPORTS[check_suffix(to, *_EXPORTS)]
         spelling = Spelling(decimal, dates)
-        with self.workspace.writing(to) as draft, self._connection(files, spelling, draft) as db:
+        with (
+            self.workspace.writing(to) as draft,
+            self._connection(files, spelling, draft) as (db, notes),
+        ):
             db.sql(_only_select(db, sql)).create_view("exported rows")
             copy = f'COPY "exported rows" TO {_literal(draft)} (FORMAT {form})'
             (count,) = db.execute(copy).fetchone()
-        return f"Wrote {count:,} rows to {to}."
+        return with_notes(f"Wrote {count:,} rows to {to}.", notes)
 
     @contextmanager
     def _connection(
         self, files: dict[str, str], spelling: Spelling, *outputs: Path
-    ) -> Iterator[Any]:
-        """The database itself is locked to these files, before it sees the model's SQL."""
+    ) -> Iterator[tuple[Any, list[str]]]:
+        """A connection, and notes on how the tables were read.
+
+        The database itself is locked to these files, before it sees the model's SQL.
+        """
         import duckdb
 
         with tempfile.TemporaryDirectory() as scratch, explained(duckdb.Error):
@@ -103,10 +114,12 @@ class DuckDB(InFolder):
                 "python_enable_replacements": False,
             }
             with duckdb.connect(config=config) as connection:
-                allowed = list(outputs)
+                allowed, notes = list(outputs), []
                 for index, (name, path) in enumerate(files.items()):
                     file, copy = self.workspace.file(path), Path(scratch, f"{index}.csv")
-                    allowed.append(_expose(connection, name, file, copy, spelling))
+                    read, own_notes = _expose(connection, name, file, copy, spelling)
+                    allowed.append(read)
+                    notes += own_notes
                 connection.execute(f"SET allowed_paths = [{', '.join(map(_literal, allowed))}]")
                 connection.execute("SET enable_external_access = false")
                 connection.execute("SET lock_configuration = true")
@@ -114,7 +127,7 @@ class DuckDB(InFolder):
                 watch = threading.Thread(target=_watch, args=(connection, self._timeout, done))
                 watch.start()
                 try:
-                    yield connection
+                    yield connection, notes
                 except duckdb.InterruptException:
                     raise ToolError(f"Stopped at the limit of {self._timeout:g} seconds.") from None
                 finally:
@@ -129,12 +142,15 @@ def _watch(connection: Any, seconds: float, done: threading.Event) -> None:
         seconds = 0.05
 
 
-def _expose(connection: Any, name: str, file: Path, copy: Path, spelling: Spelling) -> Path:
-    """Give a file a name, and say which path that will read."""
+def _expose(
+    connection: Any, name: str, file: Path, copy: Path, spelling: Spelling
+) -> tuple[Path, list[str]]:
+    """Give a file a name. Returns the path that it will read, and the notes on its table."""
+    notes: list[str] = []
     suffix = file.suffix.lower()
     if suffix in _DATABASES:
         connection.execute(f"ATTACH {_literal(file)} AS {quoted(name)} (READ_ONLY, TYPE duckdb)")
-        return file
+        return file, notes
     if suffix in _READERS:
         if set(str(file)) & set("*?["):
             raise ToolError(f"DuckDB would take the path of {file.name} for a pattern. Rename it.")
@@ -143,6 +159,7 @@ def _expose(connection: Any, name: str, file: Path, copy: Path, spelling: Spelli
         # DuckDB's own reader guesses in silence at dates, and takes `1,5` for text.
         loaded = load_table(file, None, spelling)
         loaded.export(file := copy)
+        notes = loaded.notes
         types = ", ".join(
             f"{_literal(column.name)}: '{_CSV_TYPES.get(column.kind, column.kind)}'"
             for column in loaded.columns
@@ -150,7 +167,7 @@ def _expose(connection: Any, name: str, file: Path, copy: Path, spelling: Spelli
         dialect = "auto_detect=false, header=false, delim=',', quote='\"', escape='\"'"
         source = f"read_csv({_literal(file)}, {dialect}, columns={{{types}}})"
     connection.execute(f"CREATE VIEW {quoted(name)} AS SELECT * FROM {source}")
-    return file
+    return file, notes
 
 
 def _only_select(connection: Any, sql: str) -> str:

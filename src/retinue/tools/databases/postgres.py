@@ -5,11 +5,13 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from retinue import OutcomeUnknown, ToolError, tool
+from retinue._support.resilience import require_positive
 from retinue.tools.databases.sqlite import SQL_SECONDS
 from retinue.tools.support.output import MAX_ROWS, listing, table
 from retinue.tools.support.toolkit import require, setting, withhold
 from retinue.tools.support.types import Cell
 
+_ALL_ROWS = 2**31 - 1
 # A read-only transaction does not stop these roles from running programs or reading files.
 _IS_PRIVILEGED = """
 SELECT EXISTS (
@@ -67,6 +69,7 @@ class Postgres:
         require("postgres", "asyncpg")
         self._url = setting(url, "DATABASE_URL", "url")
         self._allow_superuser = allow_superuser
+        require_positive(timeout=timeout)
         self._timeout = timeout
         if not write:
             withhold(self, "postgres_execute")
@@ -108,7 +111,11 @@ class Postgres:
             statement = await _prepared(connection, sql)
             if columns := [column.name for column in statement.get_attributes()]:
                 cursor = await statement.cursor(*parameters)
-                result = table(columns, await cursor.fetch(MAX_ROWS + 1), more="All were changed.")
+                rows = await cursor.fetch(MAX_ROWS + 1)
+                result = table(columns, rows, more="All were changed.")
+                # A SELECT of a function that writes runs only as far as its rows are asked for.
+                if len(rows) > MAX_ROWS:
+                    await cursor.forward(_ALL_ROWS)
             else:
                 await statement.fetch(*parameters)
                 result = str(statement.get_statusmsg())

@@ -115,8 +115,9 @@ def _value(client: Any, kind: str, key: str, start: int) -> tuple[list[str], int
         cursor, members = client.sscan(key, start, count=count)
         return sorted(map(cell, members)), cursor
     if kind == "stream":
-        return [f"{id}: {cell(fields)}" for id, fields in client.xrevrange(key, count=count)], 0
-    if kind == "list":
+        entries = client.xrevrange(key, count=start + count + 1)[start:]
+        lines = [f"{id}: {cell(fields)}" for id, fields in entries]
+    elif kind == "list":
         lines = list(map(cell, client.lrange(key, start, start + count)))
     elif kind == "zset":
         scored = client.zrange(key, start, start + count, withscores=True)

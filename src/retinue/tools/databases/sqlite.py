@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from retinue import ToolError, tool
+from retinue._support.resilience import require_positive
 from retinue.tools.support.output import listing, table
 from retinue.tools.support.toolkit import explained, withhold
 from retinue.tools.support.types import Cell
@@ -36,6 +37,7 @@ class SQLite(InFolder):
         self, root: Root = DEFAULT_ROOT, *, write: bool = False, timeout: float = SQL_SECONDS
     ) -> None:
         super().__init__(root)
+        require_positive(timeout=timeout)
         self._timeout = timeout
         if not write:
             withhold(self, "sqlite_execute")

@@ -22,7 +22,7 @@ def show_rows(path: Path, sheet: str | None, start: int, count: int) -> str:
         rows = ([line, *cells] for line, cells in source.rows if line >= start)
         more = "Go on with `start` set to the next row's number."
         text = table(["#", *source.header], islice(rows, count + 1), limit=count, more=more)
-    text = _with_notes(text, list(map(sheet_note, source.warnings)))
+    text = with_notes(text, list(map(sheet_note, source.warnings)))
     return "\n".join([*(f"Title: {cell(line)}" for line in source.title[:5]), text])
 
 
@@ -41,7 +41,7 @@ def describe(path: Path) -> str:
     headings = ("column", "type", "empty", "min", "max", "mean")
     problems = [column.problem for column in loaded.columns if column.problem]
     text = f"{count:,} rows\n{table(headings, rows, limit=len(rows), more='')}"
-    return _with_notes(text, [*loaded.notes, *problems])
+    return with_notes(text, [*loaded.notes, *problems])
 
 
 def query(tables: Mapping[str, LoadedTable], sql: str) -> str:
@@ -61,7 +61,7 @@ def query(tables: Mapping[str, LoadedTable], sql: str) -> str:
             if "no such column" not in str(error):
                 raise
             raise ToolError(f"{error}. {_columns(tables)}") from None
-    return _with_notes(text, [note for loaded in tables.values() for note in loaded.notes])
+    return with_notes(text, [note for loaded in tables.values() for note in loaded.notes])
 
 
 def _columns(tables: Mapping[str, LoadedTable]) -> str:
@@ -71,5 +71,6 @@ def _columns(tables: Mapping[str, LoadedTable]) -> str:
     )
 
 
-def _with_notes(text: str, notes: list[str]) -> str:
+def with_notes(text: str, notes: list[str]) -> str:
+    """A result, followed by the first notes on how its tables were read."""
     return "\n".join([text, *(f"[{note}]" for note in notes[:10])])
