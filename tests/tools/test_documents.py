@@ -1,8 +1,14 @@
 import io
+import zipfile
 
 import docx
 import pptx
 import pypdf
+from docx.opc.constants import CONTENT_TYPE, RELATIONSHIP_TYPE
+from docx.opc.packuri import PackURI
+from docx.opc.part import Part
+from docx.oxml import parse_xml
+from docx.oxml.ns import nsdecls
 from PIL import Image
 from reportlab.pdfgen.canvas import Canvas
 
@@ -137,3 +143,19 @@ async def test_vault(kit, folder):
         await kit.vault_read(note="Roof")
     with refused("outside"):
         await kit.vault_create(note="../x", content="")
+
+
+async def test_a_replacement_reaches_notes_and_content_controls(kit, folder):
+    document, names = docx.Document(), nsdecls("w")
+    run = "<w:r><w:t>Ann</w:t></w:r>"
+    control = f"<w:sdt {names}><w:sdtContent>{run}</w:sdtContent></w:sdt>"
+    document.add_paragraph("Ann and ")._p.append(parse_xml(control))
+    notes = f'<w:footnotes {names}><w:footnote w:id="1"><w:p>{run}</w:p></w:footnote></w:footnotes>'
+    part = Part(PackURI("/word/footnotes.xml"), CONTENT_TYPE.WML_FOOTNOTES, notes.encode())
+    document.part.relate_to(part, RELATIONSHIP_TYPE.FOOTNOTES)
+    document.save("a.docx")
+    report = await kit.word_replace(path="a.docx", replacements={"Ann": "Bo\nRye"}, to="b.docx")
+    assert report == "Wrote b.docx. Replacements: 3."
+    with zipfile.ZipFile("b.docx") as archive:
+        assert b">Bo<" in archive.read("word/footnotes.xml")
+    assert docx.Document("b.docx").paragraphs[0].text == "Bo\nRye and "

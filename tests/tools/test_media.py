@@ -4,6 +4,7 @@ import wave
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
+from retinue import ConfigurationError
 from retinue.tools import Images, Synthesis, Transcription
 from tests.tools.calling import Caller, refused
 from tests.tools.models import VOICE, WHISPER
@@ -131,3 +132,15 @@ async def test_whisper_hears_what_was_spoken(folder):
     (folder / "c.wav").write_text("no")
     with refused("not a WAV"):
         await kit.transcribe_audio(path="c.wav")
+
+
+def test_a_misspelt_voice_is_not_replaced_by_another():
+    with pytest.raises(ConfigurationError, match="not a Piper voice"):
+        Synthesis(model="local:en_US-ljspeech")
+
+
+async def test_an_edit_says_that_it_has_only_the_first_page(kit):
+    pages = [Image.new("RGB", (8, 8), colour) for colour in (RED, BLACK)]
+    pages[0].save("scan.tiff", save_all=True, append_images=pages[1:])
+    assert "Only the first of its 2" in await kit.image_convert(path="scan.tiff", to="a.tiff")
+    assert "Only" not in await kit.image_convert(path="a.tiff", to="a.png")

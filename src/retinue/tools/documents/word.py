@@ -1,6 +1,8 @@
 """Word documents."""
 
 from collections.abc import Iterator
+from copy import copy
+from itertools import chain
 from typing import Any
 
 from retinue import ToolError, tool
@@ -13,6 +15,8 @@ from retinue.tools.support.output import page
 from retinue.tools.support.toolkit import check_suffix
 from retinue.tools.support.types import Offset
 from retinue.tools.support.workspace import InFolder
+
+_WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 
 
 class Word(InFolder):
@@ -51,25 +55,48 @@ class Word(InFolder):
             replacements: Each old text and its new one, such as {"[name]": "Ann"}.
         """
         import docx
+        from docx.opc.constants import CONTENT_TYPE
+        from docx.opc.part import PartFactory, XmlPart
 
         check_suffix(to, ".docx")
+        # The library leaves these parts unparsed. The change lasts only in the helper process.
+        for notes in (CONTENT_TYPE.WML_FOOTNOTES, CONTENT_TYPE.WML_ENDNOTES):
+            PartFactory.part_type_for.setdefault(notes, XmlPart)
         document = docx.Document(str(check_unpacked_size(self.workspace.file(path))))
-        report = replace_everywhere(list(_runs_by_paragraph(document)), replacements)
+        paragraphs = list(_runs_by_paragraph(document))
+        report = replace_everywhere(paragraphs, replacements)
+        for text in chain.from_iterable(paragraphs):
+            _break_lines(text)
         with self.workspace.writing(to) as draft:
             document.save(str(draft))
         return f"Wrote {to}. {report}"
 
 
 def _runs_by_paragraph(document: Any) -> Iterator[list[Any]]:
-    """The text elements of the body, tables, text boxes, headers and footers."""
+    """The text elements of the body, tables, text boxes, headers, footers and notes."""
     for part in document.part.package.iter_parts():
         if hasattr(part, "element"):
-            for paragraph in part.element.xpath("//*[local-name()='p']"):
-                texts = paragraph.xpath("./w:r/w:t | ./*/w:r/w:t")
+            for paragraph in part.element.iter(f"{_WORD}p"):
+                # A text box inside this paragraph has paragraphs of its own.
+                texts = [
+                    text
+                    for text in paragraph.iter(f"{_WORD}t")
+                    if next(text.iterancestors(paragraph.tag)) is paragraph
+                ]
                 for text in texts:
                     text.text = text.text or ""
                     text.set("{http://www.w3.org/XML/1998/namespace}space", "preserve")
                 yield texts
+
+
+def _break_lines(text: Any) -> None:
+    """Word shows a line end inside a text element as a space."""
+    text.text, *lines = text.text.split("\n")
+    for line in reversed(lines):
+        following = copy(text)
+        following.text = line
+        text.addnext(following)
+        text.addnext(text.makeelement(f"{_WORD}br"))
 
 
 def _add(document: Any, block: Block) -> None:

@@ -11,7 +11,7 @@ from retinue.tools.support.toolkit import pipe_through
 
 DEFAULT_MODEL = "openai/whisper-base"
 _VOICE = re.compile(r"[A-Za-z][\w+-]*")
-_PIPER_VOICE = re.compile(r"[a-z]+_[A-Z]+-\w+-(x_low|low|medium|high)")
+PIPER_VOICE = re.compile(r"[a-z]+_[A-Z]+-\w+-(x_low|low|medium|high)")
 
 
 class LocalSpeech:
@@ -34,7 +34,7 @@ class LocalSpeech:
         """WAV audio. `voice` is one of eSpeak's, such as `en-gb`."""
         if voice and not _VOICE.fullmatch(voice):
             raise ToolError(f"{voice!r} is not a voice. Give a language, such as en-gb.")
-        if _PIPER_VOICE.fullmatch(self.model) and not voice:
+        if PIPER_VOICE.fullmatch(self.model) and not voice:
             with needs_extra("speech"):
                 from retinue.tools.media.piper import speak
 

@@ -10,6 +10,8 @@ from retinue.tools.support.toolkit import check_suffix, explained
 from retinue.tools.support.workspace import Workspace
 
 MAX_PIXELS = 80_000_000
+# A key of a picture's `info`, which Pillow carries through edits.
+_FRAMES = "frames in the file"
 # Pillow knows more, but hands PostScript to a program that runs it.
 _FORMATS = {
     ".png": "PNG",
@@ -56,6 +58,7 @@ def load_picture(workspace: Workspace, path: str, frame: int = 1) -> Any:
         upright = ImageOps.exif_transpose(picture)
         if upright.mode.startswith("I;16"):
             upright = upright.point(lambda value: value / 256)
+        upright.info[_FRAMES] = getattr(picture, "n_frames", 1)
         return upright.convert("RGBA" if upright.has_transparency_data else "RGB")
 
 
@@ -80,7 +83,9 @@ def encoded(picture: Any, form: str, quality: int = 90) -> bytes:
 
 def save_picture(workspace: Workspace, picture: Any, path: str, quality: int = 90) -> str:
     """Write a new file, in the format that its name ends in."""
+    frames = picture.info.get(_FRAMES, 1)
+    note = f" Only the first of its {frames:,} pages or frames is in it." if frames > 1 else ""
     with explained(ValueError, about=path):
         data = encoded(picture, _FORMATS[check_suffix(path, *_FORMATS)], quality)
     workspace.save(path, data)
-    return f"Wrote {path} ({picture.width} x {picture.height}, {len(data):,} bytes)."
+    return f"Wrote {path} ({picture.width} x {picture.height}, {len(data):,} bytes).{note}"

@@ -7,7 +7,7 @@ from retinue import ConfigurationError, ModelError, ToolError, tool
 from retinue._support.runtime import in_thread
 from retinue.core.models import Speech
 from retinue.core.plugins import load_plugin
-from retinue.tools.media.local_speech import LocalSpeech
+from retinue.tools.media.local_speech import PIPER_VOICE, LocalSpeech
 from retinue.tools.support.toolkit import explained, require
 from retinue.tools.support.workspace import DEFAULT_ROOT, InFolder, Root
 
@@ -53,6 +53,12 @@ class Synthesis(InFolder):
     def __init__(self, root: Root = DEFAULT_ROOT, *, model: str | Speech = "local:") -> None:
         super().__init__(root)
         self._speech = _speech(model)
+        voice = model.partition(":")[2] if isinstance(model, str) else ""
+        if voice and isinstance(self._speech, LocalSpeech) and not PIPER_VOICE.fullmatch(voice):
+            raise ConfigurationError(
+                f"{voice!r} is not a Piper voice, such as en_US-ljspeech-medium. For eSpeak NG, "
+                'give model="local:".'
+            )
 
     @tool
     async def speak_text(self, text: str, to: str, voice: str | None = None) -> str:
