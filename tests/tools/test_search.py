@@ -1,6 +1,6 @@
 import pytest
 
-from retinue import Agent, Tool
+from retinue import Agent, Tool, tool
 from retinue.core.memory import SharedWords
 from retinue.rag import HybridRanker
 from retinue.testing import ScriptedModel, call
@@ -11,7 +11,7 @@ from tests.rag.support import WordEmbedder
 
 
 def offered(request):
-    return [tool.name for tool in request.tools]
+    return [each.name for each in request.tools]
 
 
 async def test_a_found_tool_is_offered_in_that_conversation_alone(folder):
@@ -97,3 +97,16 @@ async def test_a_tool_that_the_agent_has_already_is_not_found_again():
     model = ScriptedModel(call("search_tools", query="todo_list"), call("todo_list"), "Done.")
     await Agent(model, tools=["todo", ToolSearch(["todo", "dates"])]).chat("Go")
     assert model.requests[-1].messages[-1].text == "The list is empty."
+
+
+async def test_closing_the_agent_does_not_run_a_tool_called_close():
+    closed = []
+
+    class Tickets:
+        @tool
+        async def close(self, ticket: int = 1) -> None:
+            """Close a ticket."""
+            closed.append(ticket)
+
+    await Agent(tools=[ToolSearch([Tickets()])]).close()
+    assert closed == []

@@ -8,6 +8,7 @@ from typing import Any
 from retinue import ConfigurationError, Context, Tool, tool
 from retinue.core.memory import Ranker, default_ranker
 from retinue.core.text import shorten
+from retinue.core.tools import declared_methods
 from retinue.core.turn import ToolRegistry
 
 _SAVED = "found tools"
@@ -66,7 +67,9 @@ class ToolSearch:
     async def close(self) -> None:
         """Close the toolkits that are searched."""
         for toolkit in self._registry.toolkits:
-            if inspect.iscoroutinefunction(close := getattr(toolkit, "close", None)):
+            close = getattr(toolkit, "close", None)
+            is_a_tool = "close" in declared_methods(type(toolkit))
+            if inspect.iscoroutinefunction(close) and not is_a_tool:
                 await close()
 
     async def _searched(self, context: Context[Any]) -> dict[str, Tool]:

@@ -13,7 +13,7 @@ from retinue.tools.services.api import Api, reads
 from retinue.tools.support.records import document, excerpt, moment, record, records, untagged
 from retinue.tools.support.toolkit import require
 from retinue.tools.support.types import Limit, SearchLimit, Words
-from retinue.tools.web.pages import fetch_ok
+from retinue.tools.web.pages import fetch_ok, fetcher_for
 
 _DISCUSSION = "https://news.ycombinator.com/item?id={}"
 
@@ -23,7 +23,7 @@ class Feeds:
 
     def __init__(self, *, allow: Collection[str] = (), fetcher: Fetcher | None = None) -> None:
         require("web", "feedparser")
-        self._fetcher = fetcher or Fetcher(allow=allow)
+        self._fetcher = fetcher_for(allow, fetcher)
 
     @tool(effect="read", untrusted=True, fetches="url", echoes=False)
     async def read_feed(self, url: str, limit: Limit = 15) -> str:

@@ -17,6 +17,7 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 from pydantic import Field
 
 from retinue import Attachment, Context, OutcomeUnknown, ToolError, tool
+from retinue._support.resilience import require_positive
 from retinue._support.runtime import after_fork, disown, in_thread, service_loop
 from retinue.core.net.fetch import Fetcher
 from retinue.tools.support.workspace import DEFAULT_ROOT, InFolder, Root
@@ -24,7 +25,7 @@ from retinue.tools.web import elements
 from retinue.tools.web.chromium import Chromium
 from retinue.tools.web.elements import Action
 from retinue.tools.web.outline import Ref, find, outline
-from retinue.tools.web.pages import with_scheme
+from retinue.tools.web.pages import fetcher_for, with_scheme
 from retinue.tools.web.session import Session
 
 T = TypeVar("T")
@@ -69,7 +70,8 @@ class Browser(InFolder):
         sandbox: bool = True,
     ) -> None:
         super().__init__(root)
-        self._fetcher = fetcher or Fetcher(allow=allow)
+        require_positive(sessions=sessions, timeout=timeout)
+        self._fetcher = fetcher_for(allow, fetcher)
         self._new_chromium = partial(Chromium, self._fetcher, program, sessions, sandbox)
         self._chromium = self._new_chromium()
         self._timeout = timeout

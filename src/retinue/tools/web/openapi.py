@@ -92,7 +92,14 @@ class OpenAPI:
         tools: dict[str, Tool] = {}
         try:
             base = self._base_url or self._server(spec)
-            for operation in filter(self._is_wanted, spec.operations()):
+            operations = list(spec.operations())
+            own_servers = {(operation.server or "").rstrip("/") for operation in operations}
+            if unused := self._servers.keys() - own_servers:
+                raise ConfigurationError(
+                    f"`servers` has {min(unused)!r}, which is no operation's own server. To "
+                    "replace the document's main server, give `base_url=`."
+                )
+            for operation in filter(self._is_wanted, operations):
                 name = self._prefix + name_of(operation)
                 while name in tools:
                     name += f"_{operation.method.lower()}"

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from yarl import URL
 
-from retinue import OutcomeUnknown, ToolError, tool
+from retinue import ConfigurationError, OutcomeUnknown, ToolError, tool
 from retinue._support.decoding import UnreadableFile, decode_text
 from retinue._support.formats import is_document, with_warnings
 from retinue._support.html import rich_markdown
@@ -41,7 +41,7 @@ class Fetch(InFolder):
         fetcher: Fetcher | None = None,
     ) -> None:
         super().__init__(root)
-        self._fetcher = fetcher or Fetcher(allow=allow)
+        self._fetcher = fetcher_for(allow, fetcher)
 
     @tool(effect="read", untrusted=True, fetches="url", echoes=False)
     async def fetch_page(self, url: str) -> str:
@@ -55,6 +55,13 @@ class Fetch(InFolder):
         self.workspace.vacant(to)
         response = await fetch_ok(self._fetcher, url)
         return await in_thread(self.workspace.save, to, response.body)
+
+
+def fetcher_for(allow: Collection[str], fetcher: Fetcher | None) -> Fetcher:
+    """The fetcher that a toolkit's two options ask for."""
+    if allow and fetcher:
+        raise ConfigurationError("With a fetcher, put `allow` there: Fetcher(allow=[...]).")
+    return fetcher or Fetcher(allow=allow)
 
 
 async def fetch_ok(
@@ -132,7 +139,11 @@ class HTTP:
         headers: Mapping[str, Mapping[str, str]] | None = None,
         fetcher: Fetcher | None = None,
     ) -> None:
-        self._fetcher = fetcher or Fetcher(allow=allow)
+        self._fetcher = fetcher_for(allow, fetcher)
+        if any(parse_url(origin).path != "/" for origin in headers or ()):
+            raise ConfigurationError(
+                "Headers go to a whole origin. Give it without a path, as https://api.example.com."
+            )
         self._headers = {_origin(origin): dict(own) for origin, own in (headers or {}).items()}
         self._secrets = Scrubber(_secrets_in(self._headers.values()))
 
