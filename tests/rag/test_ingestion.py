@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from retinue import StoreError
+from retinue import ConfigurationError, StoreError
 from retinue.core.net.fetch import Fetcher
 from retinue.rag import Document, KnowledgeBase, UnreadableFile
 from tests.rag.support import WordEmbedder, ids, write
@@ -200,3 +200,49 @@ async def test_better_extractors_read_documents_again_and_leave_text(kb, tmp_pat
     monkeypatch.setattr("retinue.rag.extractors.registry._VERSION", "next")
     report = await kb.ingest(docs)
     assert (report.updated, report.unchanged) == (["docs/a.html"], ["docs/b.md"])
+
+
+async def test_exclude_holds_for_a_file_that_is_named_itself(kb, tmp_path):
+    write(tmp_path, {"a.log": "apples"})
+    await kb.ingest(tmp_path / "a.log")
+    assert str(await kb.ingest(tmp_path / "a.log", exclude=["*.log"])) == "1 removed"
+    assert str(await kb.ingest(tmp_path / "a.log", exclude=["*.log"])) == "no files"
+    assert (await kb.ingest(tmp_path / "a.log", exclude=["*.md"])).added == ["a.log"]
+
+
+@pytest.mark.parametrize("pattern", ["./drafts", "drafts\\", "../docs/drafts", "{root}/drafts"])
+async def test_a_pattern_that_could_exclude_nothing_is_refused(kb, tmp_path, pattern):
+    write(tmp_path, {"drafts/a.md": "apples"})
+    with pytest.raises(ConfigurationError, match="can match nothing"):
+        await kb.ingest(tmp_path, exclude=[pattern.format(root=tmp_path)])
+    assert await kb.list() == []
+
+
+async def test_progress_may_be_async(kb, tmp_path):
+    write(tmp_path, {"a.md": "apples"})
+    seen = []
+
+    async def progress(step):
+        seen.append(step.done)
+
+    await kb.ingest(tmp_path, progress=progress)
+    assert seen == [0, 1]
+
+
+async def test_a_url_is_limited_like_a_file_and_its_password_is_not_kept():
+    async def page(request):
+        return web.Response(text="apples " * int(request.query["n"]))
+
+    app = web.Application()
+    app.router.add_get("/a", page)
+    kb = KnowledgeBase(embedder=None, fetcher=Fetcher(allow=["127.0.0.1"]), max_file_bytes=100)
+    async with TestServer(app) as server:
+        url = str(server.make_url("/a?n=1"))
+        assert (await kb.ingest(url.replace("://", "://:token@"))).added == [url]
+        with pytest.raises(UnreadableFile, match="too large"):
+            await kb.ingest(f"{url}00")
+
+
+async def test_a_misspelt_format_is_not_taken_for_markdown(kb):
+    with pytest.raises(ConfigurationError, match="'python'"):
+        await kb.add(Document("a", "# a comment", format="python"))

@@ -170,3 +170,8 @@ async def test_the_english_model_does_not_rank_another_language():
     await kb.add(Document("de", "Die Frist für eine Kündigung beträgt drei Monate. " * 4))
     assert await kb.search("Welche Frist?") == await kb.search("Welche Frist?", strategy="keyword")
     assert ids(await kb.search("notice")) == ["de"]
+
+
+def test_a_diversity_that_would_put_the_worst_first_is_refused():
+    with pytest.raises(ConfigurationError, match="between 0 and 1"):
+        Diverse(diversity=30)

@@ -16,14 +16,15 @@ from retinue import ToolError
 from retinue._support.decoding import UnreadableFile
 from retinue._support.formats import IMAGE_SUFFIXES
 from retinue._support.private import refuse_private
-from retinue._support.runtime import in_thread
+from retinue._support.runtime import in_thread, resolved
 from retinue.core.net.fetch import Fetcher
 from retinue.core.text import digest, encode_json
 from retinue.core.tools import Returnable
 from retinue.rag.documents import Document, DocumentInfo, storable
 from retinue.rag.extractors import extract_bytes, is_supported, read_file, reader_version
 from retinue.rag.extractors.ocr import PictureWithoutText
-from retinue.rag.walking import Listing
+from retinue.rag.extractors.registry import check_size
+from retinue.rag.walking import Listing, is_excluded
 from retinue.rag.writing import Writer, checked_id, plain_metadata
 
 # A file that changed this recently could change again without a new timestamp.
@@ -101,7 +102,8 @@ class Ingestion:
         """Ingest one page or file. Its id is its URL, without any password."""
         try:
             address = URL(url)
-            name = checked_id(str(address.with_user(None)) if address.user else url)
+            has_login = address.user or address.password
+            name = checked_id(str(address.with_user(None)) if has_login else url)
         except ValueError as error:
             raise UnreadableFile("the URL", str(error)) from error
         index, scope = self._writer.index, self._writer.scope
@@ -121,6 +123,7 @@ class Ingestion:
         else:
             file_name = _file_name(URL(response.url), response.content_type)
             data = response.body
+            check_size(name, len(data), self._max_bytes)
             if response.charset and response.content_type.startswith("text/"):
                 data = await in_thread(lambda: response.text.encode())
             stamp = f"{current} {response.headers.get('etag', '')}"
@@ -132,7 +135,7 @@ class Ingestion:
                     await index.write(scope, (), [name])
                 raise UnreadableFile(name, error.reason) from error
             await self._writer.commit()
-        self._progress(Progress(1, 1, name))
+        await resolved(self._progress(Progress(1, 1, name)))
 
     async def path(self, source: str | os.PathLike[str], exclude: Sequence[str]) -> None:
         """Ingest a folder, or one file."""
@@ -144,6 +147,11 @@ class Ingestion:
         prefix = storable(os.path.join(root, "") if listing else str(root))
         index, scope = self._writer.index, self._writer.scope
         known = {info.source: info for info in await index.documents(scope, source=prefix)}
+        if listing is None and await in_thread(is_excluded, root, exclude):
+            if prefix in known:
+                self.report.removed.append(known[prefix].id)
+                await index.write(scope, (), self.report.removed)
+            return
         changed = await in_thread(self._changed, files, known, root, listing is not None)
         new = [info.id for info in changed.values() if info.source not in known]
         clashes = await index.documents(scope, new) if new else []
@@ -154,7 +162,7 @@ class Ingestion:
             return
         taken = {info.id for info in clashes}
         done = len(files) - len(changed)
-        self._progress(Progress(done, len(files), ""))
+        await resolved(self._progress(Progress(done, len(files), "")))
         for path, info in changed.items():
             if info.id in taken:
                 info = structs.replace(info, id=info.source)
@@ -169,7 +177,7 @@ class Ingestion:
             done += 1
             if self._writer.is_full or done == len(files):
                 await self._writer.commit()
-            self._progress(Progress(done, len(files), info.id))
+            await resolved(self._progress(Progress(done, len(files), info.id)))
         if listing is not None:
             await in_thread(self._report_unlisted, listing, known, root)
             if self.report.removed:

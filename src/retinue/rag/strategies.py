@@ -155,6 +155,11 @@ class Diverse(Struct, frozen=True):
     diversity: float = 0.5
     candidates: int = 30
 
+    def __post_init__(self) -> None:
+        # Above 1, the least relevant passages would come first.
+        if not 0 <= self.diversity <= 1:
+            raise ConfigurationError(f"Diversity lies between 0 and 1, not at {self.diversity}.")
+
     async def __call__(self, corpus: Corpus, query: str, k: int) -> list[Passage]:
         found = await self.strategy(corpus, query, max(k * 2, self.candidates))
         if not found:

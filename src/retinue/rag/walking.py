@@ -6,6 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from retinue import ConfigurationError
 from retinue._support.decoding import UnreadableFile, read_text
 from retinue._support.extras import needs_extra
 from retinue._support.formats import IMAGE_SUFFIXES
@@ -32,7 +33,7 @@ class Listing:
         self.files: dict[str, os.stat_result] = {}
         self.skipped: dict[str, str] = {}
         self.failed: dict[str, str] = {}
-        self._excluded = _rule(str(root), tuple(exclude)) if exclude else ()
+        self._excluded = _exclusions(root, exclude)
         self._no_ocr = why_unavailable()
         waiting = [(str(root), _inherited_rules(root))]
         while waiting:
@@ -76,19 +77,42 @@ class Listing:
         return folders
 
 
+def is_excluded(file: Path, exclude: Sequence[str]) -> bool:
+    """Whether patterns leave out a file that is ingested by itself."""
+    return _is_ignored(str(file), False, _exclusions(file.parent, exclude))
+
+
+def _exclusions(root: Path, patterns: Sequence[str]) -> Rules:
+    """Git passes over a faulty pattern. Here that would index what was meant to stay out."""
+    for pattern in patterns:
+        # Under `/app`, the pattern `/app/cache` rightly names `/app/app/cache`.
+        is_absolute = pattern.startswith(f"{root}/") and not Path(f"{root}{root}").exists()
+        if is_absolute or pattern.startswith(("./", "../")) or not _is_valid(pattern):
+            raise ConfigurationError(
+                f"The pattern {pattern!r} can match nothing. Write it as in a .gitignore inside "
+                "the ingested folder, such as 'drafts/' or '*.log'."
+            )
+    return _rule(str(root), tuple(patterns)) if patterns else ()
+
+
 @lru_cache(maxsize=256)
 def _rule(folder: str, lines: tuple[str, ...]) -> Rules:
+    return ((os.path.join(folder, ""), _spec_class().from_lines(filter(_is_valid, lines))),)
+
+
+def _is_valid(line: str) -> bool:
+    spec_class = _spec_class()
+    try:
+        spec_class.from_lines([line], backend="simple")
+    except ValueError:
+        return False
+    return True
+
+
+def _spec_class() -> Any:
     with needs_extra("rag"):
         from pathspec import GitIgnoreSpec
-
-    def is_valid(line: str) -> bool:
-        try:
-            GitIgnoreSpec.from_lines([line], backend="simple")
-        except ValueError:
-            return False
-        return True
-
-    return ((os.path.join(folder, ""), GitIgnoreSpec.from_lines(filter(is_valid, lines))),)
+    return GitIgnoreSpec
 
 
 def _rules_in(folder: str) -> Rules:

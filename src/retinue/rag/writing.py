@@ -72,6 +72,10 @@ class Writer:
                 f"Add a Document(id=..., text=...) whose text is a string, not {document!r:.80}. "
                 "Files and URLs go to `ingest`."
             )
+        if document.format not in ("markdown", "text", "code"):
+            raise ConfigurationError(
+                f"A document's format is 'markdown', 'text' or 'code', not {document.format!r}."
+            )
         metadata = plain_metadata(document.metadata)
         settings = structs.replace(document, text="", metadata=metadata)
         return DocumentInfo(

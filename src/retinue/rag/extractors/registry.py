@@ -75,13 +75,17 @@ def read_file(path: FilePath, max_bytes: int) -> bytes:
     if os.path.exists(path) and not os.path.isfile(path):
         raise UnreadableFile(path, "it is not a regular file")
     with open_bytes(path) as file:
-        size = os.fstat(file.fileno()).st_size
-        if size > max_bytes:
-            raise UnreadableFile(path, f"it is too large: {size:,} bytes, over {max_bytes:,}")
+        check_size(path, os.fstat(file.fileno()).st_size, max_bytes)
         try:
             return file.read()
         except OSError as error:
             raise UnreadableFile(path, str(error)) from error
+
+
+def check_size(name: FilePath, size: int, max_bytes: int) -> None:
+    """Refuse a file or a download of more than `max_bytes`."""
+    if size > max_bytes:
+        raise UnreadableFile(name, f"it is too large: {size:,} bytes, over {max_bytes:,}")
 
 
 def is_supported(name: str) -> bool:
