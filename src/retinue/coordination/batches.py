@@ -8,13 +8,14 @@ an unfinished one goes on where it was, and two live runs never work on one inpu
 import asyncio
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar, Unpack, overload
 
 import msgspec
 
 from retinue import (
     Agent,
+    Attachment,
     AuthenticationError,
     ConfigurationError,
     Pending,
@@ -185,6 +186,8 @@ def _tasks(agent: Agent, name: str, user: User | str | None, inputs: Iterable[An
             plain = stable_value(given)
             if isinstance(agent, WorkflowAgent):
                 content = digest(sender, agent.name_of(plain))
+            elif _holds_attachment(given):
+                raise ValueError("A batch sends text and JSON, so an input can hold no attachment.")
             else:
                 if not isinstance(plain, str):
                     plain = msgspec.json.encode(plain, order="sorted").decode()
@@ -194,6 +197,16 @@ def _tasks(agent: Agent, name: str, user: User | str | None, inputs: Iterable[An
         else:
             seen[content] += 1
             yield _Task(position, f"{name}.{content}.{seen[content]}", plain)
+
+
+def _holds_attachment(value: Any) -> bool:
+    if is_dataclass(value):
+        value = [getattr(value, each.name) for each in fields(value)]
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return any(map(_holds_attachment, value))
+    return isinstance(value, Attachment)
 
 
 @dataclass

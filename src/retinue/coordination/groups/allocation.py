@@ -1,6 +1,6 @@
 """Groups that first settle who does the work: market and coalition."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from typing import Any, Unpack
 
 from retinue import Agent, ConfigurationError
@@ -37,7 +37,7 @@ class Market(Group):
         members: Iterable[Agent | Member],
         *,
         budget: float | None = None,
-        score: Callable[[Proposal], float] | None = None,
+        score: Callable[[Proposal], float | Awaitable[float]] | None = None,
         terms: Any = None,
         **options: Unpack[GroupOptions],
     ) -> None:

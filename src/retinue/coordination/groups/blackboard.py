@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias, Unpack
 
 from retinue import Agent
+from retinue._support.runtime import resolved
 from retinue.coordination.checks import check_choice, check_count
 from retinue.coordination.groups.drawing import END, START, Edge, chain, through
 from retinue.coordination.groups.group import Group, GroupOptions
@@ -61,7 +62,10 @@ class Blackboard(Group):
 
     async def _fill(self, meeting: Meeting, board: dict[str, str]) -> None:
         async def holds(key: str, condition: Condition) -> bool:
-            return bool(await meeting.turn.step(key, lambda: bool(condition(dict(board)))))
+            async def check() -> bool:
+                return bool(await resolved(condition(dict(board))))
+
+            return bool(await meeting.turn.step(key, check))
 
         last_seen: dict[str, dict[str, str]] = {}
         for number in range(1, self.rounds + 1):

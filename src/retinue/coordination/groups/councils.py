@@ -71,6 +71,14 @@ async def cast_ballot(
     return Ballot(choice, member.weight, member.name, veto, output["reason"])
 
 
+def _quorum_given_vetoes(quorum: float, members: Sequence[Member], ballots: list[Ballot]) -> float:
+    """The quorum or, if a member that has a veto cast no ballot, one that cannot be reached."""
+    voters = {ballot.voter for ballot in ballots}
+    if any(member.veto and member.name not in voters for member in members):
+        return sum(member.weight for member in members) + 1
+    return quorum
+
+
 def _record(meeting: Meeting, ballots: list[Ballot], result: Tally) -> list[Ballot]:
     """Keep a vote in the report. Returns the ballots whose favourites all lost."""
     dissent = [
@@ -129,13 +137,12 @@ class Vote(Group):
         ballots = [ballot for ballot in cast if ballot is not None]
         if not ballots:
             meeting.need([])
-        unheard = any(m.veto and not b for m, b in zip(meeting.members, cast, strict=True))
         everyone = sum(member.weight for member in meeting.members)
         result = tally(
             ballots,
             self.method,
             candidates=self.candidates,
-            quorum=everyone + 1 if unheard else self._quorum(everyone),
+            quorum=_quorum_given_vetoes(self._quorum(everyone), meeting.members, ballots),
             threshold=self.threshold,
         )
         _record(meeting, ballots, result)
@@ -191,7 +198,9 @@ class Council(Group):
         reviewers = [meeting.member(a.member) for a in answers] if len(answers) > 1 else []
         cast = await gather(*[self._review(meeting, member, answers) for member in reviewers])
         ballots = [ballot for ballot in cast if ballot is not None]
-        result = tally(ballots, self.method, candidates=[answer.member for answer in answers])
+        authors = [answer.member for answer in answers]
+        quorum = _quorum_given_vetoes(0, meeting.members, ballots)
+        result = tally(ballots, self.method, candidates=authors, quorum=quorum)
         dissent = _record(meeting, ballots, result)
         prompt = _brief_for_chair(meeting.task, answers, result, dissent)
         return await meeting.conclude(self.chair, prompt)

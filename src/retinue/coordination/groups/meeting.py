@@ -12,7 +12,7 @@ from contextlib import nullcontext, suppress
 from functools import cached_property
 from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 
-from retinue import Agent, InvalidAnswer, ToolError, Turn
+from retinue import Agent, ConfigurationError, InvalidAnswer, ToolError, Turn
 from retinue.coordination.exchanges import earlier_exchange, messages_cut
 from retinue.coordination.groups.members import Member, as_member, with_role
 from retinue.coordination.groups.prompts import paragraphs
@@ -114,6 +114,8 @@ class Meeting:
         self, stage: str, member: Agent | Member, prompt: str, **options: Unpack[AskOptions]
     ) -> Answer:
         """One member's answer. A failure is recorded, and raises `GroupError` if it is required."""
+        if unknown := options.keys() - AskOptions.__optional_keys__:
+            raise ConfigurationError(f"`ask` has no option {', '.join(sorted(unknown))}.")
         member = as_member(member)
         key = self.record(Answer(stage, member.name, "waiting")).key
         prompt = with_role(member, prompt)

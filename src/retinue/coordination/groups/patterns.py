@@ -1,5 +1,6 @@
 """Ways for members to work together, which several topologies share."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 
 from retinue import Agent
@@ -66,14 +67,24 @@ async def in_turns(meeting: Meeting, rounds: int, until: str) -> list[Answer]:
             answer = await meeting.ask(f"round {number}", member, prompt, thread=meeting.thread)
             if not answer.ok:
                 continue
-            text = answer.text.rstrip(" \n.!*")
-            if until and text.endswith(until):
-                text = text.removesuffix(until).rstrip(" \n*")
+            if (text := _before_last_word(answer.text, until)) is not None:
                 last = [Answer(answer.stage, answer.member, text=text)] if text else []
                 return [*said, *last] or [answer]
             said.append(answer)
             heard[member.name] = len(said)
     return meeting.need(said)
+
+
+def _before_last_word(text: str, word: str) -> str | None:
+    """The rest of a text that ends with this whole word, apart from stops and emphasis."""
+    stops = " \n.!*"
+    text, word = text.rstrip(stops), word.rstrip(stops)
+    if not (word and text.endswith(word)):
+        return None
+    rest = text.removesuffix(word)
+    # Only ASCII counts, since some scripts put no space between words.
+    is_inside_word = re.fullmatch(r"[A-Za-z0-9]{2}", rest[-1:] + word[0])
+    return None if is_inside_word else rest.rstrip(" \n*")
 
 
 async def exchange(

@@ -1,6 +1,6 @@
 """The steps of a workflow, and the checks that they make a sound graph."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeAlias
 
@@ -36,8 +36,8 @@ class Step(Struct, frozen=True):
     run: Work
     after: Collection[str] = ()
     when: Callable[[Results], object] | None = None
-    task: str | Callable[[Results], str] = ""
-    arguments: Callable[[Results], Mapping[str, Any]] | None = None
+    task: str | Callable[[Results], str | Awaitable[str]] = ""
+    arguments: Callable[[Results], Mapping[str, Any] | Awaitable[Mapping[str, Any]]] | None = None
     output: Any = None
     timeout: float | None = None
     undo: Work | None = None

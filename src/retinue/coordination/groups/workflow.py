@@ -7,6 +7,7 @@ from typing import Any, Unpack
 from msgspec import structs
 
 from retinue import Agent, ConfigurationError, Setup, Tool
+from retinue._support.runtime import resolved
 from retinue.coordination.groups.drawing import END, START, Edge
 from retinue.coordination.groups.group import Group, GroupOptions
 from retinue.coordination.groups.meeting import Meeting
@@ -148,7 +149,7 @@ class _Run:
             return self.meeting.record(Answer(name, name, plan["status"], plan["text"]))
         return await self._perform(step, step.run, plan["input"], undoing=False)
 
-    def _plan(self, step: Step) -> dict[str, Any]:
+    async def _plan(self, step: Step) -> dict[str, Any]:
         """Whether the step runs, and with what input. This is stored, so `when` is called once."""
         skipped = {"status": "skipped", "text": ""}
         blocked = self._broken if self.meeting.stops else self._broken & self._inputs[step.name]
@@ -157,13 +158,13 @@ class _Run:
             return skipped
         try:
             results = self._results(self._inputs[step.name])
-            if step.when is not None and not step.when(results):
+            if step.when is not None and not await resolved(step.when(results)):
                 return skipped
             if not isinstance(step.run, Agent):
-                given = step.arguments(results) if step.arguments else None
+                given = await resolved(step.arguments(results)) if step.arguments else None
                 return {"input": self._fill(step, results, False) if given is None else dict(given)}
             if callable(step.task):
-                return {"input": str(step.task(results))}
+                return {"input": str(await resolved(step.task(results)))}
         except Exception as error:
             return {"status": "failed", "text": f"{type(error).__name__}: {error}"}
         earlier = [structs.replace(self.answers[name], member=name) for name in ran]

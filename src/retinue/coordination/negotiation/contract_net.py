@@ -1,10 +1,10 @@
 """The contract net: call for proposals, rank them, and award the task."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any, Literal
 
-from retinue._support.runtime import blocking
+from retinue._support.runtime import blocking, resolved
 from retinue.coordination.checks import check_count
 from retinue.coordination.groups.meeting import Meeting
 from retinue.coordination.groups.prompts import TEXT, or_null, paragraphs, record_of
@@ -64,7 +64,7 @@ async def contract_net(
     *,
     awards: int = 1,
     budget: float | None = None,
-    score: Callable[[Proposal], float] | None = None,
+    score: Callable[[Proposal], float | Awaitable[float]] | None = None,
     terms: Any = None,
     timeout: float | None = None,
     on_failure: Literal["stop", "continue"] | None = None,
@@ -104,10 +104,12 @@ async def contract_net(
     ]
     affordable = [offer for offer in offers if offer.price <= limit]
 
-    def rate() -> dict[str, float]:
-        return {offer.bidder: score(offer) if score else -offer.price for offer in affordable}
+    async def rate() -> dict[str, float]:
+        if score is None:
+            return {offer.bidder: -offer.price for offer in affordable}
+        return {offer.bidder: await resolved(score(offer)) for offer in affordable}
 
-    rated = rate() if meeting is None else await meeting.turn.step(f"scores:{stage}", rate)
+    rated = await (rate() if meeting is None else meeting.turn.step(f"scores:{stage}", rate))
     ranked = sorted(affordable, key=lambda offer: -float(rated[offer.bidder]))
     tied = []
     if len(ranked) > awards and rated[ranked[awards].bidder] == rated[ranked[awards - 1].bidder]:

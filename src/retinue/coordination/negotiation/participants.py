@@ -114,8 +114,13 @@ class Negotiation:
         elif self._meeting is None:
             status, result = await self._call(name, participant, question)
         else:
+            if (key := Answer(stage, name).key) in self._meeting.answers:
+                raise ConfigurationError(
+                    f"{name} has answered at {stage!r} already. Give each negotiation of a turn "
+                    "its own `stage`."
+                )
             status, result = await self._meeting.turn.step(
-                f"{stage}/{name}", lambda: self._call(name, participant, question)
+                key, lambda: self._call(name, participant, question)
             )
             text, output = ("", result) if status == "ok" else (result, None)
             self._meeting.record(Answer(stage, name, status, text, output))
