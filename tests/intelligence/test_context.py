@@ -10,6 +10,7 @@ from retinue import (
     ConfigurationError,
     Handoff,
     Hit,
+    KnowledgeSource,
     Limits,
     Notes,
     RetinueError,
@@ -271,3 +272,23 @@ async def test_two_tenants_users_with_one_id_keep_their_own_traces():
     for number, user in enumerate(users):
         [trace] = await graph.similar(agent, "parcel", user=user)
         assert trace.conversation == str(number)
+
+
+async def test_a_trace_redacts_decisions_and_the_names_of_documents():
+    @tool(approval=True)
+    def mail(to: str) -> None:
+        """Send mail."""
+
+    agent = Agent(
+        ScriptedModel(call("mail", to="a"), call("mail", to="b"), "Sent."),
+        tools=[mail],
+        knowledge=[KnowledgeSource("ann@example.org", text="Mail the report today.")],
+        capabilities=[GRAPH, Redaction(replies=True)],
+    )
+    conversation = agent.conversation("c")
+    reply = await conversation.chat("Mail the report")
+    reply = await conversation.deny(reply.pending[0].id, by="sam", reason="Use bob@example.org")
+    await conversation.approve(reply.pending[0].id, by="sam", arguments={"to": "cy@example.org"})
+    [trace] = await GRAPH.traces(conversation)
+    assert trace.knowledge and [a.decision.verdict for a in trace.approvals] == ["deny", "approve"]
+    assert "@example" not in str(trace)

@@ -158,3 +158,16 @@ async def test_both_sides_of_a_handoff_keep_their_own_stage_and_the_way_back():
         "intake",
         "checked",
     )
+
+
+@pytest.mark.parametrize(
+    "ways",
+    [
+        {"after": "pay", "automatic": True},
+        {"when": "they agree", "automatic": True},
+        {"when": "they agree", "after": "pay"},
+    ],
+)
+def test_a_transition_is_taken_in_one_way(ways):
+    with pytest.raises(ConfigurationError, match="only one of"):
+        Transition("till", "paid", **ways)

@@ -242,3 +242,12 @@ def test_settings_are_checked():
         SelfConsistency(samples=0)
     with pytest.raises(ConfigurationError, match="one way"):
         Agent(capabilities=["reasoning:react", "reasoning:reflection"])
+
+
+async def test_self_consistency_awaits_its_key():
+    async def key(text):
+        return text
+
+    model = ScriptedModel(then="42")
+    await Agent(model, capabilities=[SelfConsistency(samples=3, key=key)]).chat("Six sevens?")
+    assert len(model.requests) == 6  # There was no tie to settle.

@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
-from msgspec import convert, to_builtins
+from msgspec import convert, structs, to_builtins
 
 from retinue import Decision, Pending, Phase, Reply, StoreError, Turn, TurnCancelled, Usage, User
 from retinue.core.journal import CallRecord, Finished, TurnRecord
@@ -46,6 +46,15 @@ def _redacted(turn: Turn, value: Any) -> Any:
     for above in turn.lineage:
         value = above.opened.view.data(value)
     return value
+
+
+def _redacted_decision(turn: Turn, decision: Decision) -> Decision:
+    return structs.replace(
+        decision,
+        arguments=_redacted(turn, decision.arguments),
+        reason=_excerpt(turn, decision.reason),
+        result=_redacted(turn, decision.result),
+    )
 
 
 def _excerpt(turn: Turn, text: str) -> str:
@@ -158,7 +167,8 @@ class _Recorder:
         cost = usage.cost
         trace.cost = None if cost is None or trace.cost is None else trace.cost + cost
         trace.untrusted = any(above.ledger.taint for above in turn.lineage)
-        trace.knowledge = list(dict.fromkeys([*trace.knowledge, *[h.label for h in turn.sources]]))
+        labels = [_redacted(turn, hit.label) for hit in turn.sources]
+        trace.knowledge = list(dict.fromkeys([*trace.knowledge, *labels]))
         trace.precedents += [(name, number) for name, number in ledger.values.get(PRECEDENTS, ())]
         trace.approvals = self._approvals(trace.approvals)
 
@@ -171,7 +181,7 @@ class _Recorder:
         for item in self.open_before:
             if decision is not None and item.id == decision.item:
                 known = [a for a in known if a.item != item.id or a.decision]
-                known.append(traced(item, decision))
+                known.append(traced(item, _redacted_decision(turn, decision)))
         seen = {approval.item for approval in known}
         waiting = turn.ledger.items_of(turn.record.number)
         return known + [traced(item) for item in waiting if item.id not in seen]

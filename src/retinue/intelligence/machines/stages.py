@@ -55,6 +55,11 @@ class Transition(Struct, frozen=True):
     automatic: bool = False
 
     def __post_init__(self) -> None:
+        if sum(map(bool, (self.when, self.after, self.automatic))) > 1:
+            raise ConfigurationError(
+                f"The transition from {self.source!r} to {self.target!r} takes only one of `when`, "
+                "`after` and `automatic`. Put a further condition in its `guard`."
+            )
         if inspect.iscoroutinefunction(self.guard):
             raise ConfigurationError("A guard cannot be async: it runs as a result is stored.")
 

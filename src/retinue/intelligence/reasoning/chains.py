@@ -8,7 +8,7 @@ from decimal import Decimal
 import msgspec
 
 from retinue import Limits, ModelResponse
-from retinue._support.runtime import run_all
+from retinue._support.runtime import resolved, run_all
 from retinue.intelligence.reasoning.thinking import Strategy, Thinking, numbered, with_notes
 
 _THINK = "Before you respond, think step by step, and write out all your working."
@@ -56,7 +56,7 @@ class SelfConsistency(Strategy, frozen=True, kw_only=True):
         if thinking.has_tools and (draft := await thinking.draft()).message.tool_calls:
             return thinking.chosen(draft)
         answers = await run_all(_sample(thinking, n) for n in range(1, self.samples + 1))
-        keys = [self.key(answer.text) for answer in answers]
+        keys = [await resolved(self.key(answer.text)) for answer in answers]
         (winner, votes), *others = Counter(keys).most_common()
         if others and others[0][1] == votes:
             attempts = numbered([answer.text for answer in answers], "Attempt")
