@@ -72,10 +72,10 @@ def load_gsm8k(path: FilePath) -> list[Case]:
 def load_beir(folder: FilePath, split: str = "test") -> list[Case]:
     """The judged queries of a BEIR folder. Score them with `Recall`, `MRR` and `NDCG`."""
     folder = Path(folder)
-    choices = [folder / "qrels" / f"{split}.tsv", folder / "qrels.tsv"]
-    judged = next((file for file in choices if file.exists()), None)
+    choices = [f"qrels/{split}.tsv", "qrels.tsv"] if split == "test" else [f"qrels/{split}.tsv"]
+    judged = next((folder / name for name in choices if (folder / name).exists()), None)
     if judged is None:
-        raise ConfigurationError(f"{folder} has neither qrels/{split}.tsv nor qrels.tsv.")
+        raise ConfigurationError(f"{folder} has no {' or '.join(choices)}.")
     grades: defaultdict[str, dict[str, float]] = defaultdict(dict)
     for query, document, grade in _each(judged, _judgement):
         grades[query][document] = grade

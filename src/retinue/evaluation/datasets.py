@@ -11,11 +11,11 @@ from typing import Any, TypeAlias
 import msgspec
 from msgspec import structs
 
-from retinue import ConfigurationError
+from retinue import ConfigurationError, User
 from retinue._support.decoding import FilePath
 from retinue.core.models import parse_history
 from retinue.core.text import digest, json_text
-from retinue.evaluation.rows import BadRow, read_rows
+from retinue.evaluation.rows import TABLE_SUFFIXES, YAML_SUFFIXES, BadRow, read_rows
 from retinue.quality.scoring import Call, Case, Playback
 
 DataSet: TypeAlias = FilePath | Iterable[Case | Mapping[str, Any]]
@@ -77,6 +77,10 @@ def _as_case(row: Any, place: str) -> Case:
     for field, names in _COLUMNS.items():
         if name := next((name for name in names if name in spelled), None):
             fields[field] = others.pop(spelled[name])
+    # These stay in the metadata, where the runner and `Faithfulness` look for them.
+    others |= {name: row[spelled[name]] for name in ("user", "context") if name in spelled}
+    if "user" in others:
+        others["user"] = _read_user(_structured(others["user"]))
     given, history = _read_input(fields.get("input"), row)
     history = [*(_structured(fields.get("history")) or ()), *history]
     parse_history(history)
@@ -103,6 +107,8 @@ def _read_input(given: Any, row: Mapping[str, Any]) -> tuple[str | list[str], li
         last = parse_history(given)[-1]
         if last.role != "user":
             raise ValueError("the last message of its input is not the user's")
+        if last.attachments:
+            raise ValueError("its last message has an attachment, and a case's input is only text")
         return last.text, given[:-1]
     is_turns = isinstance(given, list) and all(isinstance(item, str) for item in given)
     if not (is_turns or isinstance(given, str)):
@@ -124,6 +130,12 @@ def _listed(value: Any) -> Sequence[Any]:
     if isinstance(value, str):
         return re.findall(r"[^\s,;]+", value)
     return value if isinstance(value, list | tuple) else [value]
+
+
+def _read_user(user: Any) -> Any:
+    if isinstance(user, Mapping) and (unknown := user.keys() - set(User.__struct_fields__)):
+        raise ValueError(f"a user has an id, roles and a tenant, not {', '.join(sorted(unknown))}")
+    return user
 
 
 def _read_tools(value: Any) -> list[Call] | None:
@@ -176,5 +188,7 @@ def _with_ids(cases: list[Case]) -> list[Case]:
 
 def save_cases(cases: Iterable[Case], path: FilePath) -> None:
     """Write cases as JSONL."""
+    if Path(path).suffix.lower() in (*TABLE_SUFFIXES, *YAML_SUFFIXES):
+        raise ConfigurationError(f"Cases are saved as JSONL, so {path} could not be read again.")
     lines = [json_text(structs.replace(case, place="")) + "\n" for case in cases]
     Path(path).write_text("".join(lines), encoding="utf-8")

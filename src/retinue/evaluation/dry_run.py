@@ -5,7 +5,7 @@ of an approval that was played back from a recording. Each call that gets a made
 noted, so that a report can say why an answer was wrong.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextvars import ContextVar
 from fnmatch import fnmatchcase
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 from retinue import (
     ActionType,
     ChildEvent,
+    ConfigurationError,
     Event,
     Invocation,
     Middleware,
@@ -83,8 +84,8 @@ class DryRun:
     """
 
     def __init__(self, allow: Collection[str] = (), stubs: Mapping[str, Any] | None = None) -> None:
-        self._allow = [allow] if isinstance(allow, str) else allow
-        self._stubs = stubs or {}
+        self.allow = [allow] if isinstance(allow, str) else allow
+        self.stubs = stubs or {}
 
     def attach(self, setup: Setup) -> None:
         Middleware(tool=[self._intercept]).attach(setup)
@@ -93,15 +94,30 @@ class DryRun:
         if call.is_signalled:
             return await next(call)
         name, attempt = call.tool.name, current_attempt.get(None)
-        if name in self._stubs:
-            stub = self._stubs[name]
+        if name in self.stubs:
+            stub = self.stubs[name]
             return await call.run_hook(stub) if callable(stub) else stub
         # No person decides during an evaluation, so any approval there comes from a recording.
         was_played_back = attempt is not None and call.record.approvals
-        is_allowed = any(fnmatchcase(name, pattern) for pattern in self._allow)
+        is_allowed = any(fnmatchcase(name, pattern) for pattern in self.allow)
         if _is_harmless(call.tool) or (is_allowed and not was_played_back):
             return await next(call)
         return MADE_UP_RESULT if attempt is None else attempt.stand_in(call)
+
+
+def check_tool_names(dry_run: DryRun, setups: Sequence[Setup]) -> None:
+    """Refuse a stub, or an allowed name, that fits none of these agents' tools."""
+    # A toolset lists its tools only as it runs, and a workflow may call any function.
+    if any(setup.tools.toolsets or not setup.loop.needs_model for setup in setups):
+        return
+    names = sorted({tool.name for setup in setups for tool in setup.tools})
+    unknown = [name for name in dry_run.stubs if name not in names]
+    unknown += [p for p in dry_run.allow if p != "*" and not any(fnmatchcase(n, p) for n in names)]
+    if unknown:
+        raise ConfigurationError(
+            f"There is no tool {unknown[0]!r} to stub or allow. The tools are: "
+            f"{', '.join(names) or 'none'}."
+        )
 
 
 def _is_harmless(tool: Tool) -> bool:

@@ -24,6 +24,11 @@ class _AtRank(BuiltIn):
         raise NotImplementedError
 
 
+def deepest_rank(evaluators: Iterable[object]) -> int:
+    """How many documents these evaluators look at."""
+    return max((each.k for each in evaluators if isinstance(each, _AtRank)), default=0)
+
+
 class Recall(_AtRank):
     """Scores the share of the relevant documents that are among the first `k` results."""
 

@@ -14,6 +14,9 @@ from retinue._support.formats import WORKBOOK_SUFFIXES
 from retinue._support.tables import read_table
 from retinue._support.yaml_nodes import expanded_nodes
 
+TABLE_SUFFIXES = (".csv", ".tsv", *WORKBOOK_SUFFIXES)
+YAML_SUFFIXES = (".yaml", ".yml")
+
 _BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]++|(?:#|//|```).*)*+")
 _LINE_START = re.compile(r"\n(?=[ \t]{0,2}\{)")
 _WRAPPER = "cases"
@@ -28,9 +31,9 @@ class BadRow(NamedTuple):
 def read_rows(path: Path) -> Iterator[tuple[str, Any]]:
     """Each row as plain data or a `BadRow`, after the name of its file and line."""
     suffix = path.suffix.lower()
-    if suffix in (".csv", ".tsv", *WORKBOOK_SUFFIXES):
+    if suffix in TABLE_SUFFIXES:
         rows = _table_rows(path)
-    elif suffix in (".yaml", ".yml"):
+    elif suffix in YAML_SUFFIXES:
         rows = _yaml_rows(path)
     else:
         rows = _json_rows(read_text(path))

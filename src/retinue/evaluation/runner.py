@@ -25,7 +25,7 @@ from retinue.evaluation.datasets import DataSet, DataSetError, load_cases
 from retinue.evaluation.dry_run import DryRun
 from retinue.evaluation.judges import SimulatedUser
 from retinue.evaluation.results import OVERALL, Report, Result
-from retinue.evaluation.retrieval import NDCG
+from retinue.evaluation.retrieval import NDCG, deepest_rank
 from retinue.evaluation.targets import Target, as_target
 from retinue.quality.scoring import Case, Evaluator, Evaluators, Score, Scorer, Trial
 
@@ -83,7 +83,8 @@ async def evaluate(
     scorer = Scorer(default_evaluators(loaded) if evaluators is None else evaluators)
     if OVERALL in scorer.evaluators:
         raise ConfigurationError(f"{OVERALL!r} names the overall mean. Rename that evaluator.")
-    adapted = as_target(target, DryRun(allow, stubs), simulated_user, output)
+    depth = deepest_rank(scorer.evaluators.values())
+    adapted = as_target(target, DryRun(allow, stubs), simulated_user, output, depth)
     run = _Run(adapted, scorer, timeout, [(case, n) for case in loaded for n in range(repeats)])
     start = time.perf_counter()
     with ExitStack() as stack:

@@ -26,8 +26,15 @@ from retinue._support.runtime import call_anywhere
 from retinue.core.agent import ChatOptions
 from retinue.core.knowledge import Retriever
 from retinue.core.models import ToolDeclaration
+from retinue.core.turn import family_of
 from retinue.evaluation.answers import as_text
-from retinue.evaluation.dry_run import Attempt, DryRun, current_attempt, watch_turn
+from retinue.evaluation.dry_run import (
+    Attempt,
+    DryRun,
+    check_tool_names,
+    current_attempt,
+    watch_turn,
+)
 from retinue.evaluation.judges import SimulatedUser
 from retinue.quality.scoring import Case, RecordedDecision, Trial
 
@@ -40,6 +47,8 @@ class AgentTarget:
     def __init__(
         self, agent: Agent, dry_run: DryRun, user: SimulatedUser | None, output: Any
     ) -> None:
+        setups = [each.setup for each in family_of(agent)]
+        check_tool_names(dry_run, setups)
         self._agent = agent.dry_run(
             capabilities=[dry_run, Middleware(turn=[watch_turn], observes=True)]
         )
@@ -47,9 +56,7 @@ class AgentTarget:
         self._output = output
         setup = agent.setup
         self.name = f"{agent.name} ({setup.model.profile.name})" if setup.model else agent.name
-        prompt = [section for section in setup.sections if isinstance(section, str)]
-        tools = [tool.fingerprint for tool in setup.tools]
-        self.identity = repr((self.name, prompt, list(setup.roles), tools))
+        self.identity = repr([_definition(each) for each in setups])
 
     async def attempt(self, case: Case) -> Trial:
         attempt = Attempt(case)
@@ -89,6 +96,14 @@ class AgentTarget:
     @cached_property
     def _first_reply_only(self) -> Agent:
         return self._agent.dry_run(adapt=_only_choosing_functions)
+
+
+def _definition(setup: Setup) -> list[Any]:
+    """An agent's model, instructions and tools."""
+    prompt = [section for section in setup.sections if isinstance(section, str)]
+    roles = [role.spec for role in setup.roles.values()]
+    tools = [tool.fingerprint for tool in setup.tools]
+    return [setup.name, setup.model and setup.model.profile.name, prompt, roles, tools]
 
 
 class _Dialogue:
@@ -159,14 +174,15 @@ async def _choose_functions(turn: Turn) -> None:
 class FunctionTarget:
     """A function from the input to the answer, or a retriever."""
 
-    def __init__(self, target: Retriever | Callable[[Any], Any]) -> None:
+    def __init__(self, target: Retriever | Callable[[Any], Any], depth: int) -> None:
         self._target = target
+        self._depth = depth
         self.name = self.identity = getattr(target, "__name__", type(target).__name__)
 
     async def attempt(self, case: Case) -> Trial:
         start = time.perf_counter()
         if hasattr(self._target, "search"):
-            found = await self._target.search(as_text(case.input), k=RETRIEVED)
+            found = await _retrieve(self._target, as_text(case.input), self._depth)
             seconds = time.perf_counter() - start
             hits = [Hit(str(hit.document_id), hit.text, hit.score) for hit in found]
             best = ", ".join(hit.document_id for hit in hits[:10])
@@ -180,14 +196,26 @@ class FunctionTarget:
         return Trial(case, as_text(answer), value, seconds=seconds)
 
 
+async def _retrieve(retriever: Any, query: str, documents: int) -> list[Hit]:
+    """Enough passages to rank this many documents, since several may come from one."""
+    for factor in (1, 4, 16):
+        count = max(RETRIEVED, documents) * factor
+        found: list[Hit] = list(await retriever.search(query, k=count))
+        if len(found) < count or len({hit.document_id for hit in found}) >= documents:
+            break
+    return found
+
+
 Target = AgentTarget | FunctionTarget
 """What is evaluated. Saved progress is reused only while its `identity` stays the same."""
 
 
-def as_target(target: Any, dry_run: DryRun, user: SimulatedUser | None, output: Any) -> Target:
-    """The `Target` for an agent, a retriever or a function."""
+def as_target(
+    target: Any, dry_run: DryRun, user: SimulatedUser | None, output: Any, depth: int
+) -> Target:
+    """The `Target` for an agent, a function, or a retriever that is to find `depth` documents."""
     if isinstance(target, Agent):
         return AgentTarget(target, dry_run, user, output)
     if callable(target) or hasattr(target, "search"):
-        return FunctionTarget(target)
+        return FunctionTarget(target, depth)
     raise ConfigurationError(f"Evaluate an agent, a retriever or a function, not {target!r}.")
