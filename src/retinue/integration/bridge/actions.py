@@ -15,6 +15,7 @@ from msgspec import Struct, structs
 
 from retinue import (
     Attachment,
+    ConfigurationError,
     Event,
     Invocation,
     Middleware,
@@ -175,7 +176,18 @@ async def _around_call(call: Invocation, next: Next[Invocation, Any]) -> Any:
         return await next(call)
     run.max_result = call.tool.max_result
     try:
-        return await next(call)
+        result = await next(call)
+        _refuse_timers(call)
+        return result
     except Exception as error:
         run.exception = error
         raise
+
+
+def _refuse_timers(call: Invocation) -> None:
+    """Nothing wakes an object's conversation, so a schedule would be stored and never fire."""
+    changes = call.turn.scheduled.get(call.record.number, ())
+    if any(change.item is not None and change.key == call.turn.key for change in changes):
+        raise ConfigurationError(
+            f"{call.tool.name} set a schedule, and a bridge runs no timers. Give it to an Agent."
+        )

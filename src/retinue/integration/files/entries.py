@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import MISSING, dataclass, fields
 from typing import Annotated, Any, Literal, get_type_hints
 
-from msgspec import NODEFAULT, UNSET, Meta, Struct, defstruct, field, json, structs
+from msgspec import NODEFAULT, UNSET, Meta, Struct, UnsetType, defstruct, field, json, structs
 
-from retinue import Auth, Limits, LLMConfiguration
+from retinue import Auth, Limits, LLMConfiguration, Price
 from retinue.core.knowledge import HITS_PER_SOURCE, PASSAGE_TOKENS
 from retinue.core.text import digest
 from retinue.core.tools import Effect
@@ -42,9 +42,9 @@ class KeyedConfiguration(LLMConfiguration):
     api_key_variable: str | None = None
 
 
-def _entry_like(cls: type, *, without: tuple[str, ...] = ()) -> Any:
+def _entry_like(cls: type, *, without: tuple[str, ...] = (), **other_types: Any) -> Any:
     """An `Entry` with the fields of a dataclass. One that the file leaves out is `UNSET`."""
-    types = get_type_hints(cls)
+    types = get_type_hints(cls) | other_types
     keys: list[Any] = []
     for each in fields(cls):
         is_required = each.default is MISSING and each.default_factory is MISSING
@@ -54,11 +54,21 @@ def _entry_like(cls: type, *, without: tuple[str, ...] = ()) -> Any:
 
 
 def given_keys(entry: Entry, absent: object = None) -> dict[str, Any]:
-    """The keys that a file has set. In an entry that `_entry_like` made, `absent` is `UNSET`."""
+    """The keys that a file has set. `absent` is the value of a key that it has left out."""
     return {key: value for key, value in structs.asdict(entry).items() if value is not absent}
 
 
-class ModelEntry(_entry_like(KeyedConfiguration, without=("api_key", "headers"))):  # type: ignore[misc]
+class PriceEntry(Price, frozen=True, forbid_unknown_fields=True):
+    """What a model costs, in US dollars for a million tokens."""
+
+
+class AuthEntry(Auth, frozen=True, forbid_unknown_fields=True):
+    """How to sign in, with a secret that is read from the environment."""
+
+
+class ModelEntry(
+    _entry_like(KeyedConfiguration, without=("api_key", "headers"), price=PriceEntry | None)  # type: ignore[misc]
+):
     """An `LLMConfiguration`, without the fields that hold secrets."""
 
 
@@ -111,7 +121,7 @@ class RemoteEntry(Entry, kw_only=True):
     """Where a `RemoteAgent` is, and the rules for sending it a task."""
 
     url: str
-    auth: Auth | None = None
+    auth: AuthEntry | None = None
     approval: bool | None = None
     timeout: float | None = None
 
@@ -124,19 +134,20 @@ class RuleEntry(Entry, kw_only=True):
         when: Names a predicate.
     """
 
-    allow: list[str] | str | None = None
-    ask: list[str] | str | None = None
-    deny: list[str] | str | None = None
-    reason: str | None = None
-    approval: dict[str, Any] | None = None
-    waive: list[str] | str | None = None
-    effect: list[Effect] | Effect | None = None
-    send: bool | None = None
-    user: list[str] | str | None = None
-    role: list[str] | str | None = None
-    tainted: bool | None = None
-    arguments: dict[str, Any] | None = None
-    when: str | None = None
+    # None is not accepted, since a condition that was left blank would widen the rule.
+    allow: list[str] | str | UnsetType = UNSET
+    ask: list[str] | str | UnsetType = UNSET
+    deny: list[str] | str | UnsetType = UNSET
+    reason: str | UnsetType = UNSET
+    approval: dict[str, Any] | UnsetType = UNSET
+    waive: list[str] | str | UnsetType = UNSET
+    effect: list[Effect] | Effect | UnsetType = UNSET
+    send: bool | UnsetType = UNSET
+    user: list[str] | str | UnsetType = UNSET
+    role: list[str] | str | UnsetType = UNSET
+    tainted: bool | UnsetType = UNSET
+    arguments: dict[str, Any] | UnsetType = UNSET
+    when: str | UnsetType = UNSET
 
 
 class PolicyEntry(Entry, kw_only=True):

@@ -28,6 +28,7 @@ from retinue.integration.files.entries import (
     ROLE_LISTS,
     ROLE_TEXTS,
     AgentEntry,
+    AuthEntry,
     CodeEntry,
     KeyedConfiguration,
     LimitsEntry,
@@ -215,7 +216,8 @@ def _role_class(role: Role) -> str | None:
     checks = [rule for rule in role.spec.invariants if rule.check]
     known = inherited.spec.invariants if inherited else ()
     gained_state = inherited is not None and role.fields.keys() != inherited.fields.keys()
-    if gained_state or any(rule not in known for rule in checks):
+    gained_migration = role.spec.migrate is not (inherited.spec.migrate if inherited else None)
+    if gained_state or gained_migration or any(rule not in known for rule in checks):
         return reference_to(role.cls, "code")
     has_code = role.actions or checks or role.fields
     return find_reference(base) if base and has_code else None
@@ -256,7 +258,10 @@ def _remote(agent: RemoteAgent) -> RemoteEntry:
     for key, value in options.items():
         if key not in ("approval", "timeout") or not isinstance(value, int | float):
             raise ConfigurationError(f"Cannot export the `{key}` of the remote {agent.name!r}.")
-    return RemoteEntry(url=_without_secrets(agent.url), auth=agent.auth, **options)
+    if auth := agent.auth:
+        # Its `values` are the secrets themselves.
+        options["auth"] = AuthEntry(auth.place, auth.name, auth.variables, auth.prefix)
+    return RemoteEntry(url=_without_secrets(agent.url), **options)
 
 
 def _is_secret(name: str, value: Any) -> bool:

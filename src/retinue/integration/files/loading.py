@@ -10,11 +10,13 @@ from msgspec import UNSET, structs
 
 from retinue import (
     Agent,
+    Auth,
     Background,
     ConfigurationError,
     Handoff,
     KnowledgeSource,
     Limits,
+    Price,
     Retrieval,
     Schedule,
     make_role,
@@ -126,7 +128,11 @@ class _Loader(Builder):
         if (found := given.pop("retrieval", None)) is not None:
             with self.at("retrieval", "scope"):
                 scope = self.code(found.scope) if found.scope else None
-            sources = given.get("knowledge")
+            declared = given.get("code", Agent).spec.get("knowledge")
+            sources = given.get("knowledge", declared)
+            if isinstance(sources, Retrieval):
+                # The class's scope keeps tenants apart, so leaving the key out must not drop it.
+                sources, scope = sources.sources, scope or sources.scope
             given["knowledge"] = Retrieval(sources, found.as_tool, found.tokens, found.k, scope)
         _merge_into_options(given)
         if (group := given.pop("group", None)) is not None:
@@ -153,6 +159,8 @@ class _Loader(Builder):
 
     def _remote(self, given: dict[str, Any]) -> Agent:
         remote = given_keys(given.pop("a2a"))
+        if "auth" in remote:
+            remote["auth"] = Auth(**structs.asdict(remote["auth"]))
         if extra := sorted(given.keys() - {"name", "description", "store"}):
             raise ConfigurationError(f"A remote agent has no `{extra[0]}`.")
         with self.at("a2a"):
@@ -178,6 +186,8 @@ class _Loader(Builder):
             resolve_model(entry)
             return entry
         settings = given_keys(entry, UNSET)
+        if entry.price:
+            settings["price"] = Price(**structs.asdict(settings["price"]))
         if variable := entry.api_key_variable:
             settings["api_key"] = from_environment(variable)
         configuration = KeyedConfiguration(**settings)
@@ -207,6 +217,8 @@ class _Loader(Builder):
         if isinstance(entry, str):
             entry = SourceEntry(name=entry, path=entry)
         if entry.code is not None:
+            if ignored := [key for key in ("text", "path", "given") if getattr(entry, key)]:
+                raise ConfigurationError(f"A source with `code` has no `{ignored[0]}`.")
             return entry.name, self.code(entry.code)
         path = None if entry.path is None else self.folder / Path(entry.path).expanduser()
         if path is not None and not path.exists():

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from msgspec import UNSET
+
 from retinue import Approval, ConfigurationError
 from retinue._support.private import keep_private
 from retinue.integration.files.building import Builder
@@ -57,7 +59,7 @@ def policy_of(entry: PolicyEntry, builder: Builder) -> Any:
 
 
 def _rule(entry: RuleEntry, builder: Builder) -> Any:
-    options = given_keys(entry)
+    options = given_keys(entry, UNSET)
     verdicts = [verdict for verdict in _VERDICTS if verdict in options]
     if len(verdicts) != 1:
         raise ConfigurationError("A rule has exactly one of `allow`, `ask` and `deny`.")
@@ -65,13 +67,13 @@ def _rule(entry: RuleEntry, builder: Builder) -> Any:
     for key, verdicts_with_it in _ONLY_FOR.items():
         if key in options and verdict not in verdicts_with_it:
             raise ConfigurationError(f"A rule with `{verdict}` has no `{key}`.")
-    if entry.approval is not None:
+    if entry.approval is not UNSET:
         with builder.at("approval"):
             options["approval"] = builder.call(Approval, entry.approval)
-    if entry.when is not None:
+    if entry.when is not UNSET:
         with builder.at("when"):
             options["when"] = builder.code(entry.when)
-    for name, wanted in (entry.arguments or {}).items():
+    for name, wanted in options.get("arguments", {}).items():
         with builder.at("arguments", name):
             options["arguments"] = {**options["arguments"], name: _wanted(wanted)}
     tools = options.pop(verdict)

@@ -2,9 +2,10 @@
 
 YAML reads `NO` as false, `01234` as 668 and `1.10` as 1.1. Most keys have a declared type, so a
 wrong guess is an error there. A rule's arguments and a server's command have none: the rule would
-silently never fit, and the server would get another word.
+silently never fit, and the server would get another word. Nor has a role's state.
 """
 
+import re
 from collections.abc import Iterator
 
 import yaml
@@ -14,6 +15,8 @@ from retinue._support.yaml_nodes import expanded_nodes
 _TEXT = "tag:yaml.org,2002:str"
 _LIST = "tag:yaml.org,2002:seq"
 _GUESSED = (":bool", ":int", ":float", ":timestamp")
+# YAML reads these as numbers in base 8 and in base 60.
+_CODE_OR_TIME = re.compile(r"[-+]?0\d+|\d+(:\d+)+")
 
 
 def keep_as_written(root: yaml.Node) -> None:
@@ -22,6 +25,10 @@ def keep_as_written(root: yaml.Node) -> None:
         for arguments in _at(node, "policy", "rules", "*", "arguments"):
             if isinstance(arguments, yaml.MappingNode):
                 arguments.value = [(key, _either_way(value)) for key, value in arguments.value]
+        for state in (*_at(node, "state"), *_at(node, "hidden")):
+            for each in expanded_nodes(state):
+                if each.tag.endswith(":int") and _CODE_OR_TIME.fullmatch(each.value):
+                    each.tag = _TEXT
         for key in ("command", "args"):
             for words in _at(node, "mcp", "*", key):
                 if isinstance(words, yaml.SequenceNode):
