@@ -7,6 +7,7 @@ import socket
 import subprocess
 import uuid
 from collections import Counter
+from unittest.mock import AsyncMock
 
 import asyncpg
 import pytest
@@ -14,7 +15,7 @@ from temporalio.client import Client
 
 from retinue import ConfigurationError, Records
 from retinue.core.stores.postgres import PostgresStore
-from retinue.server import Server, Temporal, Worker
+from retinue.server import Library, Server, Temporal, Worker
 from retinue.server.cluster.relay import Database, Receiver, RemoteSink, Sender
 from retinue.server.turns.address import Address
 from retinue.server.turns.feed import Feed
@@ -79,6 +80,13 @@ async def start_worker(temporal, postgres_url):
 def test_a_cluster_needs_postgres(sqlite_url):
     with pytest.raises(ConfigurationError, match="PostgreSQL"):
         Server(shop.make(), store=sqlite_url, temporal=Temporal("127.0.0.1:1"))
+
+
+async def test_a_worker_closes_its_library(temporal, postgres_url, monkeypatch):
+    library, told = Library(), asyncio.Event()
+    monkeypatch.setattr(library, "close", AsyncMock(wraps=library.close))
+    await Worker(shop.make(), temporal, store=postgres_url, library=library).run(told, told.set)
+    library.close.assert_awaited_once()
 
 
 async def test_any_replica_serves_any_client(temporal, postgres_url, serve, start_worker, tmp_path):

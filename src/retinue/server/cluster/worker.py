@@ -47,7 +47,8 @@ class Worker:
         turns: int = 200,
         drain_seconds: float = 25,
     ) -> None:
-        self.agents = prepare_agents(agents, store, library or Library())
+        self._library = library or Library()
+        self.agents = prepare_agents(agents, store, self._library)
         self._temporal = temporal
         self._turns = turns
         self._drain_seconds = drain_seconds
@@ -75,6 +76,7 @@ class Worker:
             await self._database.close()
             for agent in self.agents.values():
                 await agent.close()
+            await self._library.close()
 
     @asynccontextmanager
     async def _running(self, scheduler: Scheduler) -> AsyncIterator[None]:
