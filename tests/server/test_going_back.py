@@ -1,11 +1,12 @@
 """Edit, regenerate, fork and branches over HTTP and WebSocket, and what a reload shows."""
 
 import asyncio
+from unittest.mock import AsyncMock
 
 import pytest
 from msgspec import structs
 
-from retinue import Agent, AuthenticationError, ModelError, TextDelta
+from retinue import Agent, AuthenticationError, ModelError, StoreError, TextDelta
 from retinue.coordination import Pipeline
 from retinue.testing import ScriptedModel
 from tests.server import shop
@@ -101,6 +102,27 @@ async def test_a_fork_keeps_a_restriction_and_no_waiver(site, level, forks):
     await site.admin.ok("PUT", at("c", "/autonomy"), {"level": level}, owner="alice")
     await site.alice.ok("POST", at("c", "/fork"), {"to": "other"})
     assert (await site.alice.get(at("other")))["autonomy"] == forks
+
+
+async def test_an_outage_leaves_no_fork_without_its_restriction(site, monkeypatch):
+    await site.alice.chat("c", "Hello")
+    await site.alice.ok("PUT", at("c", "/autonomy"), {"level": "manual"})
+    with monkeypatch.context() as patch:
+        outage = AsyncMock(side_effect=StoreError("The store is down."))
+        patch.setattr(type(site.server.agents["shop"].store), "write_record", outage)
+        assert (await site.alice.request("POST", at("c", "/fork"), {"to": "other"})).status == 503
+    await site.alice.ok("POST", at("c", "/fork"), {"to": "other"})
+    assert (await site.alice.get(at("other")))["autonomy"] == "manual"
+
+
+async def test_a_fork_loosens_nothing_and_leaves_an_existing_conversation_alone(site):
+    for conversation in ("c", "taken"):
+        await site.alice.chat(conversation, "Hello")
+    await site.alice.ok("PUT", at("c", "/autonomy"), {"level": "supervised"})
+    await site.admin.ok("PUT", at("other", "/autonomy"), {"level": "manual"}, owner="alice")
+    for target, status, level in [("other", 200, "manual"), ("taken", 400, None)]:
+        assert (await site.alice.request("POST", at("c", "/fork"), {"to": target})).status == status
+        assert (await site.alice.get(at(target)))["autonomy"] == level
 
 
 async def test_stopped_text_is_there_after_a_reload(serve):

@@ -34,8 +34,8 @@ async def fork_conversation(call: Command, body: ForkBody) -> Address:
     conversation = await call.stored()
     target = structs.replace(source, conversation=body.to or new_id())
     await call.hub.rights.require(call.user, "chat", target)
-    await conversation.fork(target.key.id, at=body.at)
     await copy_restrictions(conversation.store, source.key, target.key)
+    await conversation.fork(target.key.id, at=body.at)
     return target
 
 

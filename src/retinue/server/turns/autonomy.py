@@ -40,9 +40,15 @@ async def autonomy_for(call: Invocation) -> Autonomy | None:
 
 
 async def copy_restrictions(store: Store, source: ConversationKey, fork: ConversationKey) -> None:
-    """A fork is as strict as its source. A waiver was given for the source alone."""
-    if (level := await read_autonomy(store, source)) not in (None, "full"):
-        await Records(store, fork.namespace).put(HOST_RULES, level)
+    """A fork is as strict as its source. A waiver was given for the source alone.
+
+    Call this before the fork is made, so that no outage can leave it without its level.
+    """
+    level = await read_autonomy(store, source)
+    if level not in (None, "full") and await store.read(fork) is None:
+        await Records(store, fork.namespace).update(
+            HOST_RULES, lambda current: min(level, current, key=_STRICTEST_FIRST.index)
+        )
 
 
 async def set_autonomy(store: Store, user: User, address: Address, level: Autonomy | None) -> None:
