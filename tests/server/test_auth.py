@@ -68,6 +68,21 @@ def test_users_from_a_file(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("ann: {token: one, tenant: acme}\nann: {token: two, tenant: globex}", "twice"),
+        ("ann: {token: null}", "is null"),
+        ("ann: {token: ~, roles: [admin]}", "is null"),
+    ],
+)
+def test_a_users_file_is_not_misread(tmp_path, text, message):
+    file = tmp_path / "users.yaml"
+    file.write_text(text)
+    with pytest.raises(ConfigurationError, match=message):
+        Users(file)
+
+
+@pytest.mark.parametrize(
     ("build", "message"),
     [
         (lambda: Users({"a": {}}), "a token"),

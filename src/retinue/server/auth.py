@@ -24,6 +24,7 @@ Right = Literal["approve", "operate", "notify", "tools", "metrics", "admin"]
 
 ADMIN = User("server-admin", ("admin",))
 _MIN_SECRET_BYTES = 32
+_YAML_NULLS = ("null", "Null", "NULL", "~")
 _PUBLIC_KEY_ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "ES256", "ES384", "ES512", "EdDSA")
 
 
@@ -100,12 +101,26 @@ def _hashed(token: str) -> str:
 def _read_accounts(users: Mapping[str, Any] | str | os.PathLike[str]) -> dict[str, _Account]:
     import yaml
 
+    class Loader(yaml.BaseLoader):
+        """Every scalar stays text, so that the user 007 is not the user 7."""
+
+        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+            mapping, seen = super().construct_mapping(node, deep), set()
+            for key, value in node.value:
+                where = f"`{key.value}` on line {key.start_mark.line + 1}"
+                if key.value in seen:
+                    raise yaml.YAMLError(f"{where} is given twice")
+                # As text, it would be a token that anybody can guess.
+                if value.value in _YAML_NULLS and not value.style:
+                    raise yaml.YAMLError(f"{where} is null. Give it a value, or leave it out")
+                seen.add(key.value)
+            return mapping
+
     try:
         if not isinstance(users, Mapping):
             keep_private(users)
             with Path(users).open("rb") as file:
-                # Every scalar stays text, so that the user 007 is not the user 7.
-                users = yaml.load(file, yaml.BaseLoader)
+                users = yaml.load(file, Loader)
         return msgspec.convert(users, dict[str, _Account])
     except (OSError, yaml.YAMLError, msgspec.ValidationError) as error:
         raise ConfigurationError(f"Cannot read the users: {error}.") from None
