@@ -155,6 +155,27 @@ async def test_ag_ui_interrupts_are_answered_only_by_approvers(site, tmp_path):
     assert effects(tmp_path) == []
 
 
+async def test_a_message_that_comes_with_ag_uis_resume_is_answered_once(site, tmp_path):
+    [interrupt] = (await ag_ui(site.admin, BIG_REFUND))[-1].outcome.interrupts
+    resume = [{"interruptId": interrupt.id, "status": "cancelled"}]
+    for _ in range(2):
+        events = await ag_ui(site.admin, "Never mind", runId="second", resume=resume)
+        assert "You said: Never mind" in "".join(getattr(event, "delta", "") for event in events)
+    messages = (await site.admin.get(at("t")))["messages"]
+    assert [message["text"] for message in messages].count("Never mind") == 1
+
+
+async def test_ag_uis_resume_does_not_answer_the_earlier_message_again(site, tmp_path):
+    # Its id is the journal's own, as in a thread that the application began and a client loaded.
+    conversation = site.server.agents["shop"].conversation("user:server-admin/t")
+    [item] = (await conversation.chat(BIG_REFUND, user="server-admin")).pending
+    messages = [{"id": (await conversation.history())[0].id, "role": "user", "content": BIG_REFUND}]
+    resume = [{"interruptId": item.id, "status": "resolved", "payload": {"approved": True}}]
+    assert (await ag_ui(site.admin, messages=messages, resume=resume))[-1].outcome is None
+    assert effects(tmp_path) == ["refund 9000"]
+    assert [m.text for m in await conversation.history()].count(BIG_REFUND) == 1
+
+
 async def test_files_and_questions_reach_each_protocol(site):
     [custom] = [
         event

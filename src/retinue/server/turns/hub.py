@@ -232,6 +232,8 @@ class Hub:
         Without `recall`, the caller knows that the id is new.
         """
         await self._authorise(user, address, work, id)
+        if isinstance(work, jobs.Decide):
+            work.check()
         sender = await self._as_member(user, address)
         self._refuse_if_draining()
         self._turns.take(user, address)

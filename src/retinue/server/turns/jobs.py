@@ -10,6 +10,7 @@ from msgspec import Struct
 from retinue import ToolSpec, User
 from retinue.core.agent import WhenBusy
 from retinue.core.text import digest
+from retinue.server.errors import invalid
 
 REMEMBERED_SECONDS = 7 * 24 * 3_600
 
@@ -69,6 +70,13 @@ class Decide(_Work, frozen=True):
     arguments: dict[str, Any] | None = None
     reason: str = ""
     result: Any = None
+
+    def check(self) -> None:
+        """Whoever sends a result does not mean the call to run, as approving it would make it."""
+        if self.result is not None and self.verdict != "resolve":
+            raise invalid(f"A `result` goes with the verdict resolve, not {self.verdict}.")
+        if self.arguments and self.verdict != "approve":
+            raise invalid(f"`arguments` go with the verdict approve, not {self.verdict}.")
 
 
 class Resume(_Work, frozen=True):

@@ -52,7 +52,9 @@ class RunInput(Struct, frozen=True, rename="camel"):
         return [m for m in self.messages if m.role not in ("activity", "reasoning")]
 
 
-class _Payload(Struct, frozen=True, rename="camel"):
+class _Payload(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    """Were a misspelt `editedArgs` dropped, the call would be approved without the edit."""
+
     approved: bool | None = None
     edited_args: dict[str, Any] | None = None
     reason: str = ""
@@ -69,7 +71,9 @@ def interrupt_decision(answer: InterruptAnswer) -> jobs.Decide:
     if payload.approved is None:
         return jobs.Decide(answer.interrupt_id, "resolve", result=payload.result)
     if payload.approved:
-        return jobs.Decide(answer.interrupt_id, "approve", payload.edited_args)
+        return jobs.Decide(
+            answer.interrupt_id, "approve", payload.edited_args, result=payload.result
+        )
     return jobs.Decide(answer.interrupt_id, "deny", reason=payload.reason)
 
 
@@ -110,6 +114,18 @@ class Deliveries:
         """Whether the answer to a message was delivered, and not to this run."""
         record = await self._records.get(f"ag-ui/{digest(message_id)}")
         return record is not None and record.value != self._run
+
+
+async def asks_too(conversation: Conversation, body: RunInput) -> bool:
+    """Whether a run that answers interrupts also brings a message, now or when first sent."""
+    id = body.spoken[-1].id
+    records = Records(conversation.store, conversation.key.namespace)
+    mark = f"ag-ui/with-resume/{digest(body.run_id, id)}"
+    is_stored = (await conversation.progress(id)).status != "absent"
+    if is_stored or current_version(await conversation.transcript(), id):
+        return await records.get(mark) is not None
+    await records.put(mark, True)
+    return True
 
 
 async def question_job(

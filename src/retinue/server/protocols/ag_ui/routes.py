@@ -44,7 +44,7 @@ async def run_ag_ui(call: Call, body: RunInput) -> Response:
     runs = await start_all(call, address, [(d, digest(body.run_id, d.item)) for d in decisions])
     last_role = body.spoken[-1].role if body.spoken else ""
     question = ""
-    if last_role == "user" and not body.resume:
+    if last_role == "user" and (not body.resume or await requests.asks_too(conversation, body)):
         may_go_back = not is_resent(call.request.scope)
         work, id = await requests.question_job(conversation, body, may_go_back=may_go_back)
         runs.append(await call.start(address, work, id))

@@ -39,6 +39,7 @@ class Translator:
         self._draft_id = ""
         self._draft: list[str] = []
         self._streamed = False
+        self._last_answer = ""
 
     def snapshot(self) -> Event:
         """The event that replaces the client's messages with these."""
@@ -63,9 +64,11 @@ class Translator:
                     yield _custom(data)
             case "done" | "failed":
                 answer = read_outcome(frame.data).answer()
-                if not (self._streamed or answer.pending):
+                # One run may bring several pieces of work, and those of one turn end alike.
+                if not (self._streamed or answer.pending or answer.text == self._last_answer):
                     yield from self._write(answer.text)
                 yield from self._close()
+                self._streamed, self._last_answer = False, answer.text
             case _:
                 yield _custom(data)
 
