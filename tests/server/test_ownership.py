@@ -140,6 +140,11 @@ async def attempt(client, name, item, **query):
         return response.status, await (response.content.readany() if endless else response.read())
 
 
+def is_understood(status, answer):
+    """A probe is well formed, but for a query parameter that its route may not have."""
+    return status not in (400, 500) or b"has no query parameter" in answer
+
+
 async def test_each_route(site, item, subtests):
     for name in OPERATIONS:
         with subtests.test(name):
@@ -153,7 +158,7 @@ async def check_route(site, item, name):
         for query in ({}, {"owner": "alice"}, {"owner": ""}, {"everyone": "true"}):
             status, answer = await attempt(client, name, item, **query)
             assert_reveals_nothing(answer, item)
-            assert status == 403 if parameters & query.keys() else status not in (400, 500)
+            assert status == 403 if parameters & query.keys() else is_understood(status, answer)
     is_open = path in ("/health", "/ready")
     assert (await attempt(site.nobody, name, item))[0] == (200 if is_open else 401)
 

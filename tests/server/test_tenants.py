@@ -29,7 +29,7 @@ from retinue.testing import ScriptedModel
 from tests.server import shop
 from tests.server.shop import effects
 from tests.server.support import at, until
-from tests.server.test_ownership import FILE, FRAMES, OPERATIONS, SECRET, attempt
+from tests.server.test_ownership import FILE, FRAMES, OPERATIONS, SECRET, attempt, is_understood
 
 ACCOUNTS = {
     "alice": {"tenant": "acme"},
@@ -153,12 +153,16 @@ async def test_each_route(site, item, subtests):
                 for query in own_tenant:
                     status, answer = await attempt(client, name, item, **query)
                     assert_reveals_nothing(answer, item)
-                    assert status not in (400, 500), answer
+                    assert is_understood(status, answer), answer
                     if query == {"owner": ""} and "{conversation}" in path:
                         assert status == 403
                     status, answer = await attempt(client, name, item, **query, tenant="acme")
                     assert_reveals_nothing(answer, item)
-                    assert status == (200 if operation.get("security") == [] else 403)
+                    # A decision's right depends on its item, and so is checked after its query.
+                    if name != "decide" or query.keys() <= {"owner"}:
+                        assert status == (200 if operation.get("security") == [] else 403)
+                    else:
+                        assert status == 400
 
 
 async def test_each_frame(site, item, subtests):

@@ -5,6 +5,7 @@ import os
 import secrets
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -74,7 +75,6 @@ _MODULES = (
     operations,
     knowledge,
     status,
-    *_PROTOCOLS,
 )
 
 
@@ -122,10 +122,15 @@ class Server:
         rights = Rights(self.agents, authorize)
         self._hub = Hub(self.agents, feeds, dispatcher, self.limits, library, rights)
         self._operations = [operation for module in _MODULES for operation in module.routes]
+        self._operations += [
+            replace(operation, is_foreign=True) for each in _PROTOCOLS for operation in each.routes
+        ]
         self._open_paths = {"/", _SPEC_PATH, *(o.path for o in self._operations if o.is_open)}
         self._starting: asyncio.Task[None] | None = None
         self._companions: list[AbstractAsyncContextManager[Any]] = []
 
+        hosts = [hosts] if isinstance(hosts, str) else hosts
+        origins = [origins] if isinstance(origins, str) else origins
         ways = [auth] if callable(auth) else list(auth)
         self.token = token or os.environ.get("RETINUE_TOKEN", "").strip() or None
         if self.token is None and not ways:

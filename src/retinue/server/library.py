@@ -70,6 +70,7 @@ class Library:
     ) -> None:
         self._place = place
         self._is_beside_store = place is None
+        folders = [folders] if isinstance(folders, str | os.PathLike) else folders
         self._folders = [Path(folder).expanduser().resolve() for folder in folders]
         for folder in self._folders:
             if not folder.is_dir():

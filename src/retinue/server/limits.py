@@ -3,11 +3,14 @@
 from collections import Counter
 from collections.abc import Hashable
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from retinue import ConfigurationError, User
+from retinue._support.resilience import require_positive
 from retinue.server.auth import is_unlimited
 from retinue.server.errors import too_many
+
+_NEVER_ZERO = ("requests_per_second", "burst", "turns", "silence_seconds", "recheck_seconds")
 
 
 class ServerLimits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -62,8 +65,11 @@ class ServerLimits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     recheck_seconds: float = 60
 
     def __post_init__(self) -> None:
-        if not (self.requests_per_second > 0 and self.burst > 0):
-            raise ConfigurationError("requests_per_second and burst must be above zero.")
+        limits = structs.asdict(self)
+        require_positive(**{name: limits[name] for name in _NEVER_ZERO})
+        for name, value in limits.items():
+            if not value >= 0:
+                raise ConfigurationError(f"{name} must be zero or more, and cannot be {value!r}.")
         if not 0 < self.reading_share <= 1:
             raise ConfigurationError("reading_share must be above zero, and at most 1.")
 

@@ -190,9 +190,7 @@ def general_access(
 ) -> Access:
     """A request that names no conversation. `owner` and `tenant` are what it names, if anything."""
     needs = _NEEDS[action]
-    if everyone or (owner is None and needs.own == needs.others):
-        owner = None
-    elif owner is None:
+    if owner is None and not everyone and needs.own != needs.others:
         owner = user.id
     if tenant is None and not (owner is None and user is ADMIN):
         tenant = user.tenant

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, structs
 from retinue import Schedule
 from retinue.core.stores import ConversationKey
 from retinue.server.api.listings import covered
-from retinue.server.api.routing import Call, PageSize, Routes
+from retinue.server.api.routing import Call, Owner, PageSize, Routes
 from retinue.server.statistics import KEPT_DAYS, Tally, tallies_by_day, today
 from retinue.server.turns.address import Address
 
@@ -22,6 +22,7 @@ class Period(Struct, frozen=True):
 
 
 class Page(Struct, frozen=True):
+    owner: Owner | None = None
     limit: PageSize = 100
 
 

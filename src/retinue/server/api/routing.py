@@ -1,7 +1,7 @@
 """Routes declared by their handlers' types, which give both the checks and the OpenAPI spec."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Annotated, Any, TypeVar, get_type_hints
@@ -281,6 +281,7 @@ class Operation:
         names_in_body: Its body names a conversation, which may be another owner's. The handler
             may only pass that to `Call.start`, or to `Rights` first.
         is_open: It needs no token.
+        is_foreign: It serves another protocol, whose clients may add their own query parameters.
         answers: Media types of its responses, besides JSON.
         takes_file: It reads the body itself, as bytes.
         on_too_many: Sees a request that is about to be refused for its rate.
@@ -293,6 +294,7 @@ class Operation:
     action: Action | Callable[[Any], Action] = "use"
     names_in_body: bool = False
     is_open: bool = False
+    is_foreign: bool = False
     answers: tuple[str, ...] = ()
     takes_file: bool = False
     on_too_many: Callable[[Call], Awaitable[None]] | None = None
@@ -322,12 +324,23 @@ class Operation:
             await call.hub.rights.check(general_access(call.user, action, call.agent.name))
         elif not self.is_open:
             await call.authorise(action, query)
+        if call.request.scope["query_string"] and not (self.is_open or self.is_foreign):
+            self._refuse_unknown(call.request.query_params)
         if self.body is not None:
             arguments["body"] = decode(await call.body(), self.body)
         if self.method == "GET" and not self.is_open:
             async with call.hub.reads.reading(call.user):
                 return await self._handle(call, arguments)
         return await self._handle(call, arguments)
+
+    def _refuse_unknown(self, given: Iterable[str]) -> None:
+        """A parameter that was dropped could make a deletion or a signal reach more than meant."""
+        known = {"tenant", *(self.query.__struct_fields__ if self.query else ())}
+        if "{conversation}" in self.path:
+            known.add("owner")
+        if unknown := sorted(set(given) - known):
+            names = ", ".join(sorted(known))
+            raise invalid(f"This route has no query parameter {unknown[0]!r}. It takes: {names}.")
 
     async def _handle(self, call: Call, arguments: dict[str, Any]) -> Response:
         result = await self.handler(call, **arguments)
