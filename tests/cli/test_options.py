@@ -7,8 +7,10 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from starlette.testclient import TestClient
 
 from retinue import Agent, UnknownModel
+from retinue._support.listening import listen
 from retinue.cli import COMMANDS, main
 from retinue.cli.loading import add_agent_options, load_agent
 from retinue.quality import EncryptedStore
@@ -123,3 +125,88 @@ def test_with_no_key_and_no_download_both_ways_are_named(monkeypatch, capsys):
     assert main(["chat", "-m", "Hi"]) == 2
     message = capsys.readouterr().err.partition("retinue: ")[2]
     assert "OPENAI_API_KEY" in message and "--model local:" in message
+
+
+@pytest.fixture
+def parrot(tmp_path, monkeypatch):
+    """A working folder with an agent in `parrot.py`, and a case for it."""
+    (tmp_path / "parrot.py").write_text(
+        "from retinue import Agent\nfrom retinue.testing import ScriptedModel\n"
+        "agent = Agent(ScriptedModel(then='a'), name='parrot')"
+    )
+    (tmp_path / "cases.jsonl").write_text('{"input": "a", "expected": "a"}')
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    sys.modules.pop("parrot", None)
+    yield
+    sys.modules.pop("parrot", None)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("-e match --rubric Polite", "--rubric has no effect"),
+        ("--judge ollama:judge", "--judge has no effect"),
+        ("--tolerance 0.1", "--tolerance has no effect"),
+        ("--store sqlite:///shop.db", "--store has no effect"),
+        ("--baseline base.json --html base.json", "overwrite the baseline"),
+    ],
+)
+def test_an_evaluation_refuses_what_it_would_ignore(parrot, options, message, capsys):
+    words = ["eval", "parrot.py", "cases.jsonl"]
+    assert main([*words, "--save", "base.json"]) == 0
+    assert main([*words, *options.split()]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_simulated_user_needs_a_turn(parrot):
+    with pytest.raises(SystemExit, match="2"):
+        main(["eval", "parrot.py", "cases.jsonl", "--simulate", "0"])
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["conversations", "prune", "0h", "--store"],
+        ["eval", "parrot.py", "cases.jsonl", "--html"],
+        ["chat", "parrot.py", "-m", "Hi", "--conversation"],
+        ["chat", "-m", "Hi", "parrot.py", "--model"],
+    ],
+)
+def test_an_empty_value_does_not_pick_the_default(parrot, words, capsys):
+    assert main(["chat", "parrot.py", "-m", "Hi", "-c", "ann"]) == 0
+    assert main([*words, ""]) == 2
+    assert f"{words[-1][2:]} is empty" in capsys.readouterr().err
+    assert main(["conversations", "show", "ann"]) == 0
+
+
+def test_a_file_is_never_taken_for_another_of_its_name(parrot, tmp_path, capsys):
+    assert main(["chat", "mistyped/parrot.py", "-m", "Hi"]) == 2
+    assert "There is no file" in capsys.readouterr().err
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other" / "parrot.py").write_text("")
+    assert main(["users", "export", "ann", "parrot.py", "other/parrot.py"]) == 2
+    assert "Rename" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("action", ["paired", "aside"])
+def test_a_gateways_missing_store_does_not_pass_as_empty(action, tmp_path, capsys):
+    assert main(["channels", action, "--store", f"sqlite:///{tmp_path}/mistyped.db"]) == 2
+    assert "There is no store at" in capsys.readouterr().err
+
+
+def test_an_mcp_server_answers_under_its_host_and_with_a_token_from_a_file(monkeypatch):
+    """Its app is called directly, since other addresses are not there on every machine."""
+    apps = []
+    monkeypatch.setenv("RETINUE_TOKEN", "secret\n")
+    monkeypatch.setattr("retinue.cli.mcp.listen", lambda *_: listen("127.0.0.1", 0))
+
+    def run(server, sockets):
+        sockets[0].close()
+        apps.append(server.config.app)
+
+    monkeypatch.setattr("uvicorn.Server.run", run)
+    assert main(["mcp", "serve", "--tools", "calculator", "--http", "--host", "shop.example"]) == 0
+    client = TestClient(apps[0], "http://shop.example", headers={"authorization": "Bearer secret"})
+    assert client.get("/mcp").status_code not in (401, 421)
+    assert client.get("/mcp", headers={"host": "other.example"}).status_code == 421

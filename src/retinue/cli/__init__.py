@@ -13,7 +13,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from retinue import RetinueError
+from retinue import ConfigurationError, RetinueError
 
 COMMANDS = {
     "new": "Make a small project: an agent, its tests, an evaluation set and a Dockerfile.",
@@ -35,6 +35,7 @@ COMMANDS = {
 }
 ERROR_STATUS = 2
 _INTERRUPTED_STATUS = 130
+_MAY_BE_EMPTY = ("message", "subject", "query", "tenant", "jwt_tenant_claim", "temporal")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -72,6 +73,7 @@ def run_command(arguments: argparse.Namespace) -> int:
     if arguments.debug:
         logging.getLogger("retinue").setLevel(logging.DEBUG)
     try:
+        _refuse_empty_values(arguments)
         status = arguments.run(arguments)
         return (asyncio.run(status) if inspect.iscoroutine(status) else status) or 0
     except RetinueError as error:
@@ -85,3 +87,10 @@ def run_command(arguments: argparse.Namespace) -> int:
         # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+
+
+def _refuse_empty_values(arguments: argparse.Namespace) -> None:
+    """An unset variable, as in `--store "$URL"`, must not make a command use the default."""
+    for name, value in vars(arguments).items():
+        if value == "" and name not in _MAY_BE_EMPTY:
+            raise ConfigurationError(f"The value given for {name.replace('_', '-')} is empty.")

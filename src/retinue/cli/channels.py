@@ -18,6 +18,7 @@ from retinue.cli.loading import (
     add_store_option,
     load_agent,
     parse_limits,
+    refuse_missing_store,
     refuse_options,
 )
 from retinue.cli.options import add_json_option
@@ -111,6 +112,9 @@ async def run(arguments: argparse.Namespace) -> None:
         if is_serving:
             await _serve(build_gateway(agent, arguments), arguments)
         else:
+            # A code may be made before the gateway's first run.
+            if arguments.store and arguments.action != "pair":
+                refuse_missing_store(agent.store)
             await _manage(channels.Gateway(agent), arguments)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from retinue import ConfigurationError, evaluation
-from retinue.cli.loading import add_agent_options, load_agent, load_object
+from retinue.cli.loading import add_agent_options, load_agent, load_object, refuse_options
 from retinue.cli.options import add_json_option, positive_number
 from retinue.evaluation.results import write_file
 
@@ -35,6 +35,7 @@ _JUDGED = {
     "pairwise": evaluation.Pairwise,
     "faithfulness": evaluation.Faithfulness,
 }
+_WITH_RUBRIC = {"judge", "pairwise"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -48,7 +49,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-e", "--evaluator", action="append", metavar="NAME", help=f"{names}, or module:function")
     add("--judge", metavar="MODEL", help="the model that judges, and plays the user")
     add("--rubric", help="what the judge looks for")
-    add("--simulate", type=int, metavar="TURNS", help="inputs are the goals of a simulated user")
+    add(
+        "--simulate",
+        type=positive_number,
+        metavar="TURNS",
+        help="inputs are the goals of a simulated user",
+    )
 
     add = parser.add_argument_group("running").add_argument
     add("--sample", type=positive_number, metavar="N", help="only N cases, evenly spaced")
@@ -69,7 +75,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--min", action="append", type=_minimum, metavar="NAME=X", help="the same for one metric")
     add("--max-errors", type=int, metavar="N", help="how many attempts may end in an error")
     add("--baseline", metavar="FILE", help="an earlier --save, which the run must hold up to")
-    add("--tolerance", type=float, default=0, metavar="X", help="a drop that is accepted")
+    add("--tolerance", type=float, metavar="X", help="a drop that is accepted")
     add("--confidence", type=float, default=0.95, metavar="X", help="of the intervals")
 
     add = parser.add_argument_group("reports").add_argument
@@ -84,7 +90,7 @@ async def run(arguments: argparse.Namespace) -> int:
         arguments.min_score,
         minimums=dict(arguments.min or ()),
         baseline=arguments.baseline,
-        tolerance=arguments.tolerance,
+        tolerance=arguments.tolerance or 0,
         confidence=arguments.confidence,
         max_errors=arguments.max_errors,
     )
@@ -92,6 +98,7 @@ async def run(arguments: argparse.Namespace) -> int:
     load, usual = _LAYOUTS[arguments.layout]
     cases = _sample(load(arguments.cases), arguments.sample)
     names = arguments.evaluator or (["judge"] if arguments.rubric else usual)
+    _refuse_unused(arguments, names)
     user = None
     if arguments.simulate:
         user = evaluation.SimulatedUser(_judge_model(arguments), turns=arguments.simulate)
@@ -132,10 +139,23 @@ def _same_file(one: str | None, other: str | None) -> bool:
     return bool(one and other and Path(one).resolve() == Path(other).resolve())
 
 
+def _refuse_unused(arguments: argparse.Namespace, evaluators: list[str]) -> None:
+    refuse_options(arguments, ["store"], "in an evaluation, which uses a temporary store")
+    if not arguments.baseline:
+        refuse_options(arguments, ["tolerance"], "without --baseline")
+    if _WITH_RUBRIC.isdisjoint(evaluators):
+        refuse_options(arguments, ["rubric"], "without -e judge or -e pairwise")
+    if _JUDGED.keys().isdisjoint(evaluators) and not arguments.simulate:
+        refuse_options(arguments, ["judge"], "without --rubric, --simulate or a judged evaluator")
+
+
 def _check_outputs(arguments: argparse.Namespace) -> None:
     for path in (arguments.save, arguments.junit, arguments.html):
         if _same_file(path, arguments.cases):
             raise ConfigurationError(f"A report would overwrite the data set {path}.")
+    for path in (arguments.junit, arguments.html):
+        if _same_file(path, arguments.baseline):
+            raise ConfigurationError(f"A report would overwrite the baseline {path}.")
 
 
 def _write_reports(
@@ -166,7 +186,7 @@ def _evaluator(name: str, arguments: argparse.Namespace) -> Any:
     if name in _PLAIN:
         return _PLAIN[name]()
     if name in _JUDGED:
-        has_rubric = arguments.rubric and name != "faithfulness"
+        has_rubric = arguments.rubric and name in _WITH_RUBRIC
         return _JUDGED[name](_judge_model(arguments), *[arguments.rubric] if has_rubric else [])
     if ":" in name:
         return load_object(name)

@@ -91,9 +91,11 @@ def load_object(target: str, default_name: str = "agent") -> Any:
     location, colon, name = target.rpartition(":")
     if not colon or not name.replace(".", "_").isidentifier():
         location, name = target, default_name
-    folder = Path.cwd()
+    folder, file = Path.cwd(), None
     if location.endswith(".py"):
         file = Path(location).resolve()
+        if not file.is_file():
+            raise ConfigurationError(f"There is no file {location}.")
         folder, location = file.parent, file.stem
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
@@ -101,6 +103,8 @@ def load_object(target: str, default_name: str = "agent") -> Any:
         found: Any = importlib.import_module(location)
     except ModuleNotFoundError as error:
         raise ConfigurationError(f"Cannot import {location!r}: {error}.") from error
+    if file and Path(getattr(found, "__file__", None) or "").resolve() != file:
+        raise ConfigurationError(f"Rename {file}, since Python knows another module as {location}.")
     for attribute in name.split("."):
         if not hasattr(found, attribute):
             raise ConfigurationError(f"{location} has no {name!r}. Name it as module:attribute.")

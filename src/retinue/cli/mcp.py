@@ -18,7 +18,12 @@ from retinue.cli.loading import (
     load_object,
     refuse_options,
 )
-from retinue.cli.options import add_conversation_option, add_json_option, add_limit_option
+from retinue.cli.options import (
+    add_conversation_option,
+    add_json_option,
+    add_limit_option,
+    allowed_hosts,
+)
 from retinue.cli.payments import paywalls
 from retinue.core.knowledge import retriever_for
 from retinue.core.net.guard import LOOPBACK_HOSTS
@@ -94,13 +99,13 @@ def _serve_http(agent: Agent, arguments: argparse.Namespace) -> None:
     with needs_extra("mcp"):
         import uvicorn
 
-    token = os.environ.get("RETINUE_TOKEN")
+    token = os.environ.get("RETINUE_TOKEN", "").strip()
     if not token:
         token = secrets.token_urlsafe(24)
         print(f"RETINUE_TOKEN is not set, so the token is {token}", file=sys.stderr)
     host = arguments.host or "127.0.0.1"
     port = _DEFAULT_PORT if arguments.port is None else arguments.port
-    hosts = [*LOOPBACK_HOSTS, *arguments.allow_host]
+    hosts = [*LOOPBACK_HOSTS, *allowed_hosts(host, arguments.allow_host)]
     wrappers = paywalls(arguments.prices, [agent], mcp=True)
     origins, approvals = arguments.allow_origin, arguments.client_approvals
     app = mcp_app(

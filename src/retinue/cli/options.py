@@ -2,6 +2,8 @@
 
 import argparse
 
+EVERY_ADDRESS = ("0.0.0.0", "::")
+
 
 def add_json_option(parser: argparse.ArgumentParser) -> None:
     """`--json` is always a switch, and the JSON always goes to standard output."""
@@ -21,6 +23,11 @@ def add_index_option(parser: argparse.ArgumentParser, summary: str) -> None:
     parser.add_argument(
         "--index", metavar="LOCATION", help=f"a folder or a postgresql:// URL, {summary}"
     )
+
+
+def allowed_hosts(host: str, others: list[str]) -> list[str]:
+    """The names under which a server answers: its `--host`, if that is one, and `--allow-host`."""
+    return others if host in EVERY_ADDRESS else [host, *others]
 
 
 def positive_number(text: str) -> int:

@@ -18,6 +18,7 @@ from retinue.cli.channels import (
     refuse_channel_options,
 )
 from retinue.cli.loading import parse_limits
+from retinue.cli.options import EVERY_ADDRESS, allowed_hosts
 from retinue.cli.payments import admit_walk_ins, paywalls
 from retinue.cli.worker import add_shared_options, load_agents, temporal_of
 from retinue.core.net.guard import LOOPBACK_HOSTS, Authenticate
@@ -25,8 +26,6 @@ from retinue.server import JWT, Library, ServerLimits, Users
 
 if TYPE_CHECKING:
     from retinue.server import Server
-
-_EVERY_ADDRESS = ("0.0.0.0", "::")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -83,8 +82,7 @@ def _serve_with_reloading(arguments: argparse.Namespace) -> None:
 
 def build_server(arguments: argparse.Namespace) -> Server:
     """The server that the arguments describe."""
-    own_name = [] if arguments.host in _EVERY_ADDRESS else [arguments.host]
-    hosts = own_name + arguments.allow_host
+    hosts = allowed_hosts(arguments.host, arguments.allow_host)
     agents = load_agents(arguments)
     server = serving.Server(
         agents,
@@ -107,12 +105,12 @@ def run_server(server: Server, arguments: argparse.Namespace) -> None:
     from retinue.server.running import serve
 
     listener = listen(arguments.host, arguments.port)
-    host = "127.0.0.1" if arguments.host in _EVERY_ADDRESS else arguments.host
+    host = "127.0.0.1" if arguments.host in EVERY_ADDRESS else arguments.host
     link = f"{url_of(host, listener)}/"
     if server.token and not os.environ.get("RETINUE_TOKEN", "").strip():
         link += f"#token={quote(server.token)}"
     lines = [f"Serving {', '.join(server.agents)} at {link}"]
-    if arguments.host in _EVERY_ADDRESS and not arguments.allow_host:
+    if arguments.host in EVERY_ADDRESS and not arguments.allow_host:
         lines.append(f"It answers as {', '.join(LOOPBACK_HOSTS)}. Add names with --allow-host.")
     serve(server, listener, lambda: print(*lines, sep="\n", flush=True))
 
