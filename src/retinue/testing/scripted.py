@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from msgspec import structs
 
 from retinue import (
+    ConfigurationError,
     Message,
     ModelProfile,
     ModelRequest,
@@ -85,7 +86,11 @@ class ScriptedModel:
 
     def _response(self, request: ModelRequest, answer: Answer) -> ModelResponse:
         calls = [answer] if isinstance(answer, ToolCall) else answer
-        if isinstance(calls, list | tuple) and calls and isinstance(calls[0], ToolCall):
+        if isinstance(calls, list | tuple) and any(isinstance(c, ToolCall) for c in calls):
+            if not all(isinstance(each, ToolCall) for each in calls):
+                raise ConfigurationError(
+                    "A step that lists calls can hold nothing else. Give each step as an argument."
+                )
             message = Message("assistant", tool_calls=tuple(calls))
         else:
             text = answer if isinstance(answer, str) else json_text(plain_value(answer))
