@@ -27,7 +27,7 @@ from retinue.core.agent.stream import SyncTurnStream, TurnStream
 from retinue.core.agent.working import Around
 from retinue.core.data.events import Event
 from retinue.core.data.identity import User, as_user
-from retinue.core.data.limits import Limits
+from retinue.core.data.limits import Limits, checked_limits
 from retinue.core.data.messages import Message
 from retinue.core.data.reply import OutputForm, Reply, T
 from retinue.core.journal.facts import Claimed
@@ -143,6 +143,8 @@ class Agent(Generic[Deps]):
 
     def _build(self, options: Mapping[str, Any], store: Store, roster: Roster | None) -> None:
         instructions = options.get("instructions") or ""
+        if not (isinstance(instructions, str) or callable(instructions)):
+            raise ConfigurationError("`instructions` is one text, or a function of the Context.")
         self.name: str = options.get("name") or self.default_name
         self.description: str = options.get("description") or ""
         self.store: Store = store if self.dry is None else self.dry.stores.stand_in(store)
@@ -151,7 +153,7 @@ class Agent(Generic[Deps]):
             self.name,
             self.description,
             None if model is None else resolve_model(model),
-            options.get("limits") or _DEFAULT_LIMITS,
+            checked_limits(options.get("limits") or _DEFAULT_LIMITS),
             options.get("deps"),
         )
         setup.is_named = bool(options.get("name"))

@@ -24,6 +24,7 @@ from retinue.core.agent.inbox import (
     message_item,
     new_id,
     person,
+    source_name,
     steering_flag,
 )
 from retinue.core.agent.stream import SyncTurnStream, TurnStream
@@ -33,8 +34,8 @@ from retinue.core.data.delivery import Origin
 from retinue.core.data.events import Event, Sink, both
 from retinue.core.data.feedback import Feedback
 from retinue.core.data.files import StoredFile
-from retinue.core.data.identity import AGENT_ROLE, User, as_user
-from retinue.core.data.limits import Limits
+from retinue.core.data.identity import AGENT_ROLE, User, as_user, id_text
+from retinue.core.data.limits import Limits, checked_limits
 from retinue.core.data.messages import Attachment, Blob, Message, ToolCall
 from retinue.core.data.pending import Pending
 from retinue.core.data.reply import OutputForm, Reply, T
@@ -364,7 +365,7 @@ class Conversation(InboxMethods, Generic[Deps]):
         opening.began = Began(
             call=call,
             user=as_user(user),
-            message_id=message_id,
+            message_id=id_text(message_id),
             limits=_named(options),
             brought=opening.brought,
         )
@@ -419,7 +420,7 @@ class Conversation(InboxMethods, Generic[Deps]):
             reason: What the model is told.
             output: The type, or JSON Schema, of the turn's answer, as for `chat`.
         """
-        decision = decided(id, "deny", by, reason=reason or "")
+        decision = decided(id, "deny", by, reason=reason)
         return await self._run_in_order(self.opening(output, decision=decision, **options))
 
     async def resolve(
@@ -593,6 +594,7 @@ class Conversation(InboxMethods, Generic[Deps]):
 
         A repeat with the same `message_id` is ignored.
         """
+        message_id = id_text(message_id)
         message = Message("assistant", text, author=person(by), id=message_id)
         async with holding(self.opening()) as turn:
             if message_id and (used_by := turn.ledger.sent.get(id_digest(message_id))):
@@ -718,6 +720,8 @@ class Conversation(InboxMethods, Generic[Deps]):
             raise ConfigurationError(f"A message is a string, not a {type(message).__name__}.")
         if not (message.strip() or attachments or (replaces is not None and not message)):
             raise ConfigurationError("The message is empty.")
+        if attachments and isinstance(attachments, str | os.PathLike | Attachment):
+            raise ConfigurationError("`attachments` takes a list: attachments=[...].")
         if client_tools:
             check_client_tools(client_tools)
         if len(message) > MAX_MESSAGE_CHARACTERS or len(attachments) > MAX_ATTACHMENTS:
@@ -734,13 +738,13 @@ class Conversation(InboxMethods, Generic[Deps]):
         opening.began = Began(
             Message("user", message, attachments=tuple(attached)),
             user=sender,
-            message_id=message_id,
+            message_id=id_text(message_id),
             output_schema=opening.output.schema if opening.output else None,
             model=opening.model if isinstance(opening.model, str) else "",
-            untrusted=untrusted,
+            untrusted=source_name(untrusted) if untrusted else "",
             limits=_named(options),
             composed=sender is not None and AGENT_ROLE in sender.roles,
-            shared=shared,
+            shared=bool(shared),
             origin=origin,
             replaces=replaces,
             client_tools=tuple(client_tools),
@@ -772,7 +776,7 @@ class Conversation(InboxMethods, Generic[Deps]):
 
 def _named(options: Mapping[str, Any]) -> dict[str, Any] | None:
     limits: Limits | None = options.get("limits")
-    return None if limits is None else limits.named
+    return None if limits is None else checked_limits(limits).named
 
 
 def _already_exists(conversation_id: str) -> ConfigurationError:

@@ -16,7 +16,7 @@ from msgspec import structs
 
 from retinue._support.runtime import blocking
 from retinue.core.data.delivery import Delivery, Origin, StoredError
-from retinue.core.data.identity import User, as_user
+from retinue.core.data.identity import User, as_user, id_text
 from retinue.core.data.limits import Limits
 from retinue.core.data.messages import Attachment, Message, ToolCall
 from retinue.core.data.pending import Decision
@@ -126,11 +126,11 @@ class InboxMethods:
                 f"A posted message cannot take {', '.join(lost) or 'a model object'}, since it has "
                 "to be stored. Give that to the agent, or use chat()."
             )
-        id = message_id or new_id()
+        id = id_text(message_id) or new_id()
         opening = self.message_opening(text, output, message_id=id, **options)
         item = message_item(opening)
         flags = WAITS_ITS_TURN | steering_flag(when_busy, opening)
-        if not await self._is_new(item, is_named=bool(message_id)):
+        if not await self._is_new(item, is_named=bool(id_text(message_id))):
             return id
         if when_busy == "interrupt" and not await inbox_of(self.store).item(self.key, item.place):
             if await self._runs_for(opening):
@@ -155,9 +155,9 @@ class InboxMethods:
     ) -> str:
         """Like `call`, but store the request for a runner, and return its id at once."""
         call = ToolCall("", tool, json_text(plain_value(dict(arguments or {}))))
-        id = message_id or new_id()
+        id = id_text(message_id) or new_id()
         item = Item(kind="call", id=id, began=Began(call=call, user=as_user(user), message_id=id))
-        if await self._is_new(item, is_named=bool(message_id)):
+        if await self._is_new(item, is_named=bool(id_text(message_id))):
             await self._put(item, WAITS_ITS_TURN)
         return id
 
@@ -181,9 +181,9 @@ class InboxMethods:
         if verdict not in ("approve", "deny", "resolve"):
             raise ConfigurationError(f"A verdict is approve, deny or resolve, and not {verdict!r}.")
         decision = decided(item_id, verdict, by, arguments, reason, result)
-        id = message_id or new_id()
+        id = id_text(message_id) or new_id()
         item = Item(kind="decision", id=id, decision=decision, user=as_user(by), origin=origin)
-        if await self._is_new(item, is_named=bool(message_id)):
+        if await self._is_new(item, is_named=bool(id_text(message_id))):
             await self._put(item, WAITS_ITS_TURN)
         return id
 
@@ -195,7 +195,7 @@ class InboxMethods:
         If `message_id` is the id of earlier work, that work's turn is resumed, unless another turn
         has begun since.
         """
-        item = Item(kind="resume", id=message_id or new_id(), user=as_user(user))
+        item = Item(kind="resume", id=id_text(message_id) or new_id(), user=as_user(user))
         await self._put(item, WAITS_ITS_TURN)
         return item.id
 
@@ -261,7 +261,7 @@ class InboxMethods:
             Message.data("event", text),
             user=as_user(user),
             message_id=own_id,
-            untrusted=untrusted,
+            untrusted=source_name(untrusted) if untrusted else "",
             composed=True,
         )
         item = Item(kind="event", id=own_id, began=began)
@@ -451,6 +451,11 @@ def new_id() -> str:
     return os.urandom(12).hex()
 
 
+def source_name(untrusted: object) -> str:
+    """What `untrusted=` names. It may be just True, as it is on a tool."""
+    return "a message" if untrusted is True else str(untrusted)
+
+
 def person(by: User | str) -> str:
     """The name under which a person's decision or answer is recorded."""
     if not by or not str(by):
@@ -469,9 +474,8 @@ def decided(
     """A decision that is made now."""
     edited = None if arguments is None else plain_value(dict(arguments))
     roles, tenant = (tuple(by.roles), by.tenant) if isinstance(by, User) else ((), "")
-    return Decision(
-        item, verdict, person(by), time.time(), edited, reason, plain_value(result), roles, tenant
-    )
+    why, given = str(reason or ""), plain_value(result)
+    return Decision(item, verdict, person(by), time.time(), edited, why, given, roles, tenant)
 
 
 def message_item(opening: Opening) -> Item:

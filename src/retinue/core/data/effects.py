@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, Literal, TypedDict
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from retinue.core.data.schedules import as_seconds
 from retinue.errors import ConfigurationError, RetinueError
@@ -47,6 +47,13 @@ class Approval(Struct, frozen=True):
     expires: float | None = None
     remind_after: float | None = None
     role: str | tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not (type(self.approvers) is int and self.approvers >= 1):
+            raise ConfigurationError(f"`approvers` is 1 or more, and not {self.approvers!r}.")
+        for name in ("expires", "remind_after"):
+            if (duration := getattr(self, name)) is not None:
+                structs.force_setattr(self, name, as_seconds(duration))
 
     @property
     def roles(self) -> tuple[str, ...]:

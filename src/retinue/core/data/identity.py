@@ -17,7 +17,7 @@ class User(Returnable, frozen=True, omit_defaults=True):
     """The caller of a turn, as your application has authenticated them.
 
     Attributes:
-        id: Your own id for the person.
+        id: Your own id for the person. A number or a UUID becomes its text.
         roles: The names of their rights, for policies and approval rules to check. They have
             nothing to do with an agent's `@role`s.
         tenant: The customer or organisation that they belong to. A conversation belongs to the
@@ -33,7 +33,10 @@ class User(Returnable, frozen=True, omit_defaults=True):
             # Otherwise "admin" would be found in "not-admin".
             raise ConfigurationError(f"`roles` takes a list: roles=[{self.roles!r}].")
         structs.force_setattr(self, "roles", tuple(self.roles))
-        if not isinstance(self.tenant, str) or _SEPARATOR in f"{self.tenant}{self.id}":
+        if self.id is not None:
+            structs.force_setattr(self, "id", id_text(self.id))
+        is_text = isinstance(self.id, str) and isinstance(self.tenant, str)
+        if not is_text or _SEPARATOR in f"{self.tenant}{self.id}":
             raise ConfigurationError("A user's id and tenant are plain text.")
 
     @property
@@ -43,6 +46,13 @@ class User(Returnable, frozen=True, omit_defaults=True):
 
     def __str__(self) -> str:
         return self.id
+
+
+def id_text(id: object) -> str:
+    """An application's id as it is stored. Databases give numbers and UUIDs, and None for none."""
+    if isinstance(id, str):
+        return id
+    return "" if id is None else str(id)
 
 
 def as_user(user: "User | str | None") -> User | None:

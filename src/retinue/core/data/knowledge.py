@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from msgspec import field
+from msgspec import field, structs
 
 from retinue.core.data.returnable import Returnable
 from retinue.errors import ConfigurationError
@@ -32,6 +32,11 @@ class Hit(Returnable, frozen=True):
     page: int | None = None
     line: int | None = None
     untrusted: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.document_id, str):
+            # A retriever may give the key of a database's row.
+            structs.force_setattr(self, "document_id", str(self.document_id))
 
     @property
     def label(self) -> str:

@@ -82,3 +82,10 @@ class Spending(Struct, frozen=True, omit_defaults=True):
 
 
 NOTHING_SPENT = Spending()
+
+
+def checked_limits(limits: object) -> Limits:
+    """What was given as `limits=`, if it is of the right kind."""
+    if not isinstance(limits, Limits):
+        raise ConfigurationError(f"`limits` takes a Limits(...), and not {limits!r}.")
+    return limits

@@ -20,7 +20,7 @@ from retinue.core.journal.facts import Fact
 from retinue.core.journal.ledger import FACT_TYPES, Checkpoint, Ledger
 from retinue.core.journal.migration import migrated
 from retinue.core.stores.protocol import FORMAT, ConversationKey, Store, StoredRecord, check_format
-from retinue.errors import StoreError
+from retinue.errors import ConfigurationError, StoreError
 
 _BLOBS_AT_ONCE = 64
 _CURRENT = b"[%d," % FORMAT
@@ -51,6 +51,19 @@ def _decoder() -> "msgspec.json.Decoder[Any]":
     any_fact: Any = fact_type()
     entry = tuple[int, float, list[any_fact]]
     return msgspec.json.Decoder(entry, dec_hook=lambda _, digest: Blob(digest))
+
+
+def check_readable(fact: Fact, encoded: bytes) -> None:
+    """Refuse a fact with a value of the wrong type, which would make its journal unreadable."""
+    try:
+        _decoder().decode(b"[0,0,[%b]]" % encoded)
+    except (ValueError, RecursionError) as error:
+        raise unstorable(type(fact).__name__, str(error).replace("$[2][0].", "")) from None
+
+
+def unstorable(what: str, problem: str) -> ConfigurationError:
+    """The error for a value that could be written, but not read back."""
+    return ConfigurationError(f"A value has the wrong type to be stored in {what}: {problem}.")
 
 
 def decode_entry(data: bytes, key: ConversationKey) -> Entry:

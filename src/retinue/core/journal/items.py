@@ -23,6 +23,7 @@ from retinue.core.data.identity import User
 from retinue.core.data.messages import Blob, Message
 from retinue.core.data.pending import Decision
 from retinue.core.data.schedules import Schedule
+from retinue.core.journal.entries import unstorable
 from retinue.core.journal.facts import Began, Claimed
 from retinue.core.stores.protocol import ConversationKey, InboxChange, Store, StoredItem, inbox_of
 from retinue.core.text import digest, encode_json
@@ -100,6 +101,11 @@ class Item(Struct, kw_only=True, omit_defaults=True):
     def stored(self, due: float | None = None, flags: int = 0) -> StoredItem:
         """The item as a store keeps it. Without a time it is due now, after all earlier ones."""
         data = encode_json(self, _blob_as_text)
+        try:
+            # An item that could not be read would hold up its inbox for ever.
+            msgspec.json.decode(data, type=Item, dec_hook=lambda *_: Blob(""))
+        except (ValueError, RecursionError) as error:
+            raise unstorable("an inbox", str(error).replace("$.", "")) from None
         return StoredItem(self.place, data, os.urandom(8).hex(), due or _clock.next(), flags)
 
     def put(self, key: ConversationKey, due: float | None = None, flags: int = 0) -> InboxChange:

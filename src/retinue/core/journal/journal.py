@@ -18,7 +18,13 @@ from retinue._support.locks import KeyedLock
 from retinue._support.lru import SizedCache
 from retinue.core.data.messages import Blob
 from retinue.core.journal.changes import announce_entry, announce_item, change_inbox
-from retinue.core.journal.entries import fold, join_entry, load_attachments, save_blobs
+from retinue.core.journal.entries import (
+    check_readable,
+    fold,
+    join_entry,
+    load_attachments,
+    save_blobs,
+)
 from retinue.core.journal.facts import Fact
 from retinue.core.journal.ledger import Checkpoint, Ledger
 from retinue.core.journal.listing import Summary
@@ -203,6 +209,9 @@ class Journal:
         for fact in facts:
             # Encoding comes first, so that a fact which cannot be stored changes nothing.
             encoded = encode_json(fact, self._collect_blob)
+            # In memory nothing outlasts a mistake, and this check would be 2% of a turn.
+            if self.store.durable:
+                check_readable(fact, encoded)
             self.ledger.apply(fact)
             self._unwritten.append(encoded)
             if type(fact) is Checkpoint:

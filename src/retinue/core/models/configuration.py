@@ -51,6 +51,10 @@ class LLMConfiguration:
     body: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
     options: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
 
+    def __post_init__(self) -> None:
+        if not (self.timeout is None or self.timeout >= 0):
+            raise ConfigurationError(f"A model's timeout cannot be {self.timeout!r} seconds.")
+
     @classmethod
     def parse(cls, name: str, **settings: Any) -> "LLMConfiguration":
         """The configuration for `"provider:model"`."""

@@ -152,6 +152,8 @@ class Tool(Struct, frozen=True, kw_only=True, eq=False, dict=True):
                 f"The tool {self.name!r} has the effect {self.effect!r}. "
                 f"Choose one of: {', '.join(_EFFECTS)}."
             )
+        if not (self.timeout is None or self.timeout > 0):
+            raise ConfigurationError(f"The timeout of {self.name!r} is None, or seconds above 0.")
         if not (self.when is None or callable(self.when)):
             raise ConfigurationError(f"The `when` of {self.name!r} is a function of the Context.")
         if not isinstance(self.resilience, Resilience | None):

@@ -435,14 +435,14 @@ class Work:
         return await self._change_speaker()
 
     def _end(self, status: Ending, error: BaseException | None = None) -> None:
-        turn = self.turn
+        turn, record = self.turn, self.turn.record
         output = None
         if status == "done" and turn.result is not None:
             output = plain_value(turn.result)
         may_go_on = status != "done" or turn.ledger.calls
         spent = turn.spent if may_go_on else NOTHING_SPENT
-        if turn.record.began.brought and (kept := turn.opening.kept) is not None:
-            brought = {name: getattr(turn.opening, name) for name in turn.record.began.brought}
+        if record.began.brought and (kept := turn.opening.kept) is not None:
+            brought = {name: getattr(turn.opening, name) for name in record.began.brought}
             kept[turn.nonce, turn.ledger.current] = brought
             if not may_go_on:
                 del kept[turn.nonce, turn.ledger.current]
@@ -450,21 +450,21 @@ class Work:
         if turn.opening.taken is not None:
             turn.take_item()
         sources: tuple[Hit, ...] = ()
-        if turn.sources and (may_go_on or (turn.parent is None and turn.record.began.message_id)):
+        if turn.sources and (may_go_on or (turn.parent is None and record.began.message_id)):
             sources = tuple(
                 structs.replace(h, metadata=plain_value(h.metadata)) for h in turn.sources
             )
-        if turn.record.began.correspondent is not None:
+        if record.began.correspondent is not None:
             self._answer_correspondent(status)
         if turn.ledger.origin is not None:
             deliver_ending(turn, problem)
-        if turn.parent is not None and turn.record.files and turn.root.ledger.origin is not None:
-            turn.parent.journal.add(Attached(turn.record.files))
+        if turn.parent is not None and record.files and turn.root.ledger.origin is not None:
+            turn.parent.journal.add(Attached(record.files))
         turn.journal.add(
             Ended(status, problem.name if problem else "", output, spent, problem, sources)
         )
-        if turn.parent is not None and turn.record.usage:
-            turn.parent.journal.add(Spent(Usage.total(turn.record.usage)))
+        if turn.parent is not None and record.usage:
+            turn.parent.journal.add(Spent(Usage.total(record.usage)))
 
     def _answer_correspondent(self, status: Ending) -> None:
         turn, record = self.turn, self.turn.record
@@ -560,9 +560,10 @@ async def _check_client_tools(turn: Turn, began: Began) -> None:
 
 
 def _run_loop(turn: Turn) -> Awaitable[None]:
-    if turn.record.is_left:
+    record = turn.record
+    if record.is_left:
         return _settle_left(turn)
-    if (direct := turn.record.began.call) is not None:
+    if (direct := record.began.call) is not None:
         return _call_directly(turn, direct)
     return run_calls(turn) if turn.ledger.paused_by else turn.setup.loop.run(turn)
 
