@@ -37,7 +37,7 @@ class Shop:
     @action.http("GET", "/orders/{order}", auth=Auth.bearer("SHOP_TOKEN"))
     def get(self, order: str, full: bool = False, note: str | None = None) -> Echo: ...
 
-    @action.http("PUT", "/orders/{order}", query=["notify"], timeout=0.2)
+    @action.http("PUT", "/orders/{order}", query="notify", timeout=0.2)
     def put(self, order: str, cents: int, notify: bool = True) -> Echo: ...
 
 

@@ -21,6 +21,7 @@ from retinue import (
     ToolOutput,
     Usage,
     User,
+    WaitFor,
 )
 from retinue.testing import ScriptedModel, call
 
@@ -42,6 +43,31 @@ async def test_a_databases_keys_are_ids(sqlite_url, id):
     assert await reopened(sqlite_url).post("Go", user=id, message_id=id) == str(id)
     ledger = await reopened(sqlite_url).ledger()
     assert (ledger.user, ledger.shared, ledger.turn_count) == (str(id), False, 1)
+
+
+@pytest.mark.parametrize(("awaited", "sent"), [(17, 17), (17, "17"), ("17", 17), (KEY, str(KEY))])
+async def test_a_signals_key_may_be_a_number(sqlite_url, awaited, sent):
+    def ship():
+        raise WaitFor(awaited)
+
+    conversation = reopened(sqlite_url, call("ship"), tools=[ship])
+    assert (await conversation.chat("Go")).pending
+    await conversation.agent.signal(sent, "Shipped.")
+    async with conversation.agent.running() as runner:
+        await runner.idle()
+    assert "Shipped." in [message.text for message in await conversation.history()]
+
+
+async def test_numbered_posts_events_and_schedules(sqlite_url):
+    conversation = reopened(sqlite_url, "Fine.")
+    await conversation.post("Go", message_id=1)
+    await conversation.post("Never mind", message_id=2)
+    assert await conversation.abandon(2)
+    assert await conversation.notify("paid", id=0) == await conversation.notify("paid", id=0)
+    assert await conversation.schedule("Ask", after=600, key=7) == "7"
+    async with conversation.agent.running():
+        assert (await conversation.reply_to(1)).text == "Fine."
+    assert await conversation.unschedule(7)
 
 
 async def test_none_and_true_mean_what_they_say(sqlite_url):
@@ -120,7 +146,15 @@ async def test_the_conversation_outlasts_any_value(sqlite_url, way, value):
     ("attempt", "words"),
     [
         (lambda url: reopened(url).chat_sync("Go", user=User("ann", [1])), r"user\.roles"),
-        (lambda url: reopened(url).schedule_sync("Ask", after=1, key=7), r"schedule\.key"),
+        (lambda url: reopened(url).post_sync("Go", attachments=[named(7)]), "an inbox"),
+        (lambda url: reopened(url).agent.conversations.delete_sync(7), "is a string"),
+        (lambda url: reopened(url).agent.conversations.page_sync(tenant=7), "is a string"),
+        (lambda url: reopened(url).agent.conversations.latest_sync(status="failed"), "one of"),
+        (lambda url: reopened(url).agent.signal_sync(None), "needs a key"),
+        (
+            lambda url: reopened(url).post_decision_sync("a", "approve", by="ann", result="Paid."),
+            "Only resolve",
+        ),
         (lambda url: reopened(url).chat_sync("Go", attachments="a.png"), "takes a list"),
         (lambda url: reopened(url).chat_sync("Go", limits={"steps": 1}), "takes a Limits"),
         (lambda url: reopened(url, limits={"steps": 1}), "takes a Limits"),

@@ -26,7 +26,7 @@ from retinue.core.agent.running import InboxRunner, RunningOptions
 from retinue.core.agent.stream import SyncTurnStream, TurnStream
 from retinue.core.agent.working import Around
 from retinue.core.data.events import Event
-from retinue.core.data.identity import User, as_user
+from retinue.core.data.identity import User, as_user, id_text
 from retinue.core.data.limits import Limits, checked_limits
 from retinue.core.data.messages import Message
 from retinue.core.data.reply import OutputForm, Reply, T
@@ -432,7 +432,9 @@ class Agent(Generic[Deps]):
         One that comes early is kept, and a second one for the same key does nothing. With
         `tenant`, it reaches only that tenant's conversations, and leaves the key free for others.
         """
-        await Signals(reachable(self.store), self.name).send(key, result, tenant)
+        if not (id_text(key) and isinstance(tenant, str | None)):
+            raise ConfigurationError("A signal needs a key, and a tenant's name is text.")
+        await Signals(reachable(self.store), self.name).send(id_text(key), result, tenant)
 
     signal_sync = blocking(signal)
 

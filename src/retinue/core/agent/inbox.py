@@ -180,6 +180,9 @@ class InboxMethods:
         """
         if verdict not in ("approve", "deny", "resolve"):
             raise ConfigurationError(f"A verdict is approve, deny or resolve, and not {verdict!r}.")
+        if (result and verdict != "resolve") or (arguments and verdict != "approve"):
+            # An approval would run the call, though its sender meant to say what it had done.
+            raise ConfigurationError("Only resolve takes a `result`, and only approve `arguments`.")
         decision = decided(item_id, verdict, by, arguments, reason, result)
         id = id_text(message_id) or new_id()
         item = Item(kind="decision", id=id, decision=decision, user=as_user(by), origin=origin)
@@ -215,6 +218,7 @@ class InboxMethods:
         With no id, this cancels the latest turn that waits.
         """
         inbox = getattr(self.store, "inbox", None)
+        message_id = None if message_id is None else id_text(message_id)
         stored = await inbox.item(self.key, place_of(message_id)) if inbox and message_id else None
         if stored is not None and await self._withdraw(stored):
             return True
@@ -256,7 +260,7 @@ class InboxMethods:
             raise ConfigurationError("An event needs a name, such as 'payment.succeeded'.")
         text = event if data is None else f"{event}: {json_text(plain_value(data))}"
         # A user's message may have the same id as a webhook's event.
-        own_id = f"event/{id or new_id()}"
+        own_id = f"event/{id_text(id) or new_id()}"
         began = Began(
             Message.data("event", text),
             user=as_user(user),
@@ -267,7 +271,7 @@ class InboxMethods:
         item = Item(kind="event", id=own_id, began=began)
         # A sender that tries again may put another time or count into the same event.
         with suppress(MessageIdUsed):
-            if await self._is_new(item, is_named=bool(id)):
+            if await self._is_new(item, is_named=bool(id_text(id))):
                 await self._put(item, WAITS_ITS_TURN)
         return own_id
 
@@ -303,7 +307,7 @@ class InboxMethods:
         Raises the turn's error if it failed. `output` is the type to load its output as.
         """
         refuse_reentry(self.store, self.key)
-        inbox = inbox_of(self.store)
+        inbox, message_id = inbox_of(self.store), id_text(message_id)
         with following(self.store, self.key) as wakeup:
             while True:
                 # An item leaves the inbox as it enters the journal, so this order misses neither.
@@ -314,7 +318,7 @@ class InboxMethods:
 
     async def progress(self, message_id: str) -> Progress:
         """Return a message's `status`, and its `reply` or `error` so far, without waiting."""
-        inbox = getattr(self.store, "inbox", None)
+        inbox, message_id = getattr(self.store, "inbox", None), id_text(message_id)
         if inbox is not None and await inbox.item(self.key, place_of(message_id)) is not None:
             return Progress("queued")
         ledger = await read_ledger(self.store, self.key)

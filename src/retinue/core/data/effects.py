@@ -6,6 +6,7 @@ from typing import Any, Literal, TypedDict
 
 from msgspec import Struct, structs
 
+from retinue.core.data.identity import id_text
 from retinue.core.data.schedules import as_seconds
 from retinue.errors import ConfigurationError, RetinueError
 
@@ -112,6 +113,7 @@ class WaitFor(RetinueError):
     """
 
     def __init__(self, key: str, timeout: float | timedelta | None = None) -> None:
+        key = id_text(key)
         if not key and timeout is None:
             raise ConfigurationError("WaitFor needs a key, a timeout or both.")
         super().__init__(f"It waits for the signal {key!r}." if key else "It waits for a time.")

@@ -8,6 +8,7 @@ from typing import TypedDict, Unpack
 
 from msgspec import structs
 
+from retinue.core.data.identity import id_text
 from retinue.core.data.returnable import Returnable
 from retinue.errors import ConfigurationError
 
@@ -57,8 +58,8 @@ class Schedule(Returnable, frozen=True, omit_defaults=True):
             due = _next_slot(cron, timezone, time.time())
         else:
             due = _moment(time.time() + as_seconds(after) if after is not None else at, timezone)
-        key = when.get("key") or os.urandom(6).hex()
-        return cls(key, text, due, cron, timezone, when.get("unless_user_writes", False))
+        key = id_text(when.get("key")) or os.urandom(6).hex()
+        return cls(key, text, due, cron, timezone, bool(when.get("unless_user_writes")))
 
     def following(self) -> "Schedule | None":
         """What remains of it after it has fired now."""

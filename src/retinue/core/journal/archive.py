@@ -99,6 +99,8 @@ class Archive:
     ) -> list[ConversationInfo]:
         """Conversations whose ids start with `prefix`, the latest first."""
         selection = Selection(self.agent, prefix, limit=limit, offset=offset)
+        if status not in (None, *get_args(Status)):
+            raise ConfigurationError(f"A status is one of {', '.join(get_args(Status))}.")
         if status is not None:
             selection = structs.replace(selection, statuses=(status,))
         infos = await self.store.conversations(selection)
@@ -358,6 +360,8 @@ class Archive:
     def _key(self, conversation: str | ConversationKey) -> ConversationKey:
         if isinstance(conversation, ConversationKey):
             return conversation
+        if not isinstance(conversation, str):
+            raise ConfigurationError(f"A conversation's id is a string, not {conversation!r}.")
         if self.agent is None:
             raise ConfigurationError("Name the agent: give a ConversationKey(agent, id).")
         return ConversationKey(self.agent, conversation)
@@ -387,7 +391,9 @@ def _selection(
     statuses: tuple[Status, ...] = get_args(Status)
     if status not in (None, *statuses, *_MARKS):
         raise ConfigurationError(f"A status is one of {', '.join((*statuses, *_MARKS))}.")
-    user = User(owner, tenant=tenant or "") if isinstance(owner, str) else owner
+    if not isinstance(tenant, str | None):
+        raise ConfigurationError(f"A tenant's name is a string, not {tenant!r}.")
+    user = owner if isinstance(owner, User | None) else User(owner, tenant=tenant or "")
     return Selection(
         agent,
         prefix,

@@ -82,7 +82,8 @@ class _Action:
         """
         method = method.upper()
         options.setdefault("effect", "read" if method in ("GET", "HEAD") else "write")
-        endpoint = Endpoint(method, path, base_url, auth, tuple(query), headers or {})
+        in_query = (query,) if isinstance(query, str) else tuple(query)
+        endpoint = Endpoint(method, path, base_url, auth, in_query, headers or {})
         return _decorator(ActionType.WEB_SERVICE, endpoint, options)
 
     @overload
