@@ -1,14 +1,15 @@
 """Guardrails and redaction, in every way of running."""
 
 import json
+from contextlib import suppress
 
 import pytest
 
-from retinue import Agent, tool
+from retinue import Agent, RetinueError, tool
 from retinue.quality import Forbid, Guardrails, GuardrailTripped, PersonalData, Redaction, Require
 from retinue.testing import ScriptedModel, call
 from tests.conformance.matrix import in_every_way
-from tests.conformance.scene import ANSWER, CLERK, ORDER, PAYEE, SENDER, pay
+from tests.conformance.scene import ANSWER, CLERK, ORDER, PAYEE, RECEIPT, SENDER, fails_once, pay
 from tests.conformance.ways import Gap
 
 
@@ -115,3 +116,28 @@ async def test_a_tools_own_guardrail_reads_the_keys_that_a_model_chose(query, ru
     model = ScriptedModel(call("search", query=query), "Done.")
     await Agent(model, tools=[search]).chat("Look it up.")
     assert (model.requests[-1].messages[-1].text == "Found.") == runs
+
+
+@in_every_way(Gap.NO_WORDS, innermost=True)
+@pytest.mark.parametrize("answers", [[RECEIPT], [None, RECEIPT]], ids=["at once", "later"])
+async def test_what_a_reconcile_hook_finds_is_redacted(scene, answers):
+    statement = iter(answers)
+    unsure = pay(fails_once(TimeoutError()), reconcile=lambda: next(statement))
+    agent = scene.agent(unsure, capabilities=[Redaction(journal=True)])
+    if (await agent.conversation("ann").chat(ORDER)).pending:
+        await agent.conversation("ann").resume()
+    journal = json.dumps(await agent.conversations.export("ann"))
+    assert "Paid by [EMAIL]" in journal
+    assert CLERK not in journal
+
+
+@in_every_way(Gap.NO_WORDS)
+async def test_the_reason_for_a_denial_is_redacted(scene):
+    agent = scene.agent(pay(approval=True), capabilities=[Redaction(journal=True)])
+    (item,) = (await agent.conversation("ann").chat(ORDER)).pending
+    with suppress(RetinueError):
+        # A way of running that has no model to tell fails on a denial.
+        await agent.conversation("ann").deny(item.id, by="sam", reason=f"Ask {CLERK}")
+    journal = json.dumps(await agent.conversations.export("ann"))
+    assert "Ask [EMAIL]" in journal
+    assert CLERK not in journal

@@ -101,3 +101,14 @@ def test_tests_cannot_leave_the_machine():
 def test_a_missing_package_names_its_extra():
     with pytest.raises(MissingExtra, match=r"\.\[rag\]"), needs_extra("rag"):
         import no_such_package  # noqa: F401
+
+
+async def test_the_guard_takes_one_host_name_whole():
+    sent = []
+
+    async def send(message):
+        sent.append(message.get("status"))
+
+    guard = Guard(None, single_token("right", User("owner")), hosts="*.shop.test")
+    await guard({"type": "http", "headers": [(b"host", b"rebound.test")]}, None, send)
+    assert sent[0] == 421

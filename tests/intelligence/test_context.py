@@ -14,6 +14,7 @@ from retinue import (
     Limits,
     Notes,
     RetinueError,
+    Summarise,
     Tool,
     User,
     tool,
@@ -292,3 +293,8 @@ async def test_a_trace_redacts_decisions_and_the_names_of_documents():
     [trace] = await GRAPH.traces(conversation)
     assert trace.knowledge and [a.decision.verdict for a in trace.approvals] == ["deny", "approve"]
     assert "@example" not in str(trace)
+
+
+def test_a_second_compactor_is_refused():
+    with pytest.raises(ConfigurationError, match="both TwoPhase and Summarise"):
+        Agent(ScriptedModel(), capabilities=[TwoPhase(), Summarise()])

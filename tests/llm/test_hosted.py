@@ -24,8 +24,11 @@ from retinue import (
     tool,
 )
 from retinue.core.tools import as_tool
+from retinue.evaluation import evaluate
+from retinue.intelligence import Stage, StateMachine, Transition
 from retinue.llm import Fallback, hosted
 from retinue.quality import Policy, deny
+from retinue.testing import ScriptedModel, call
 from tests.llm.test_recordings import codec_for, damaged, raw, read
 from tests.llm.vendor_types import check_request
 from tests.llm.wire import KEY, MODELS, answer
@@ -376,3 +379,22 @@ async def test_a_sandboxs_files_are_downloaded(protocol, is_kept, caplog):
     files = [(file.name, file.media_type, file.data) for file in reply.attachments]
     assert files == [("plot.png", "image/png", PNG)] * is_kept
     assert ("is not attached" in caplog.text) != is_kept
+
+
+async def test_a_provider_may_not_run_a_tool_in_a_stage_that_does_not_allow_it():
+    machine = StateMachine(
+        [Stage("open"), Stage("closed", tools=[])], [Transition("open", "closed")]
+    )
+    model = ScriptedModel(call("move_to", stage="closed"), "Done.")
+    tools = [hosted.web_search(fallback=look_up)]
+    await Agent(model, tools=tools, capabilities=[machine]).chat("Go")
+    assert [any(t.hosted for t in request.tools) for request in model.requests] == [True, False]
+
+
+@pytest.mark.parametrize("fallback", [look_up, None])
+async def test_an_evaluations_stub_stands_in_for_a_hosted_tool(fallback):
+    model = ScriptedModel(call("web_search", query="refunds"), "Done.")
+    agent = Agent(model, tools=[hosted.web_search(fallback=fallback)])
+    await evaluate(agent, [{"input": "Go", "expected": "Done."}], stubs={"web_search": "Stubbed."})
+    assert not any(t.hosted for request in model.requests for t in request.tools)
+    assert "Stubbed." in model.requests[-1].messages[-1].text

@@ -241,3 +241,11 @@ async def test_calls_of_tools_are_never_cached():
 def test_a_similarity_that_could_never_apply_is_refused(options):
     with pytest.raises(ConfigurationError, match="similarity"):
         Cached(ScriptedModel(), **options)
+
+
+async def test_regenerating_passes_the_cache_and_replaces_its_answer():
+    agent = Agent(Cached(ScriptedModel("First.", "Second."), scope="everyone"))
+    conversation = agent.conversation()
+    await conversation.chat("Hi")
+    assert (await conversation.regenerate()).text == "Second."
+    assert (await agent.chat("Hi")).text == "Second."

@@ -7,6 +7,8 @@ from retinue import (
     Agent,
     ChildEvent,
     ConfigurationError,
+    KnowledgeSource,
+    Middleware,
     OutcomeUnknown,
     TextDelta,
     ToolError,
@@ -223,3 +225,39 @@ async def test_the_text_of_an_unknown_outcome_is_cleaned(cleaner, effect, kinds)
     assert [item.kind for item in reply.pending] == kinds
     stored = repr(await agent.conversations.timeline(conversation.key))
     assert "ann@" not in stored and "invite ran" not in stored
+
+
+async def test_what_staff_say_in_the_agents_place_is_stored_redacted():
+    agent = Agent(ScriptedModel(), capabilities=[Redaction(journal=True)])
+    conversation = agent.conversation("ann")
+    await conversation.say("Write to help@example.com", by="sam")
+    assert [message.text for message in await conversation.history()] == ["Write to [EMAIL]"]
+
+
+async def test_a_write_is_not_repeated_because_what_reconciling_found_was_rejected():
+    runs = []
+
+    @tool(reconcile=lambda: "Sent to ann@example.com.")
+    def invite() -> str:
+        """Invite the guests."""
+        runs.append(1)
+        raise TimeoutError
+
+    async def reject(call, next):
+        await next(call)
+        raise ToolError("It names a guest.")
+
+    model = ScriptedModel(call("invite"), call("invite"), then="Done.")
+    agent = Agent(model, tools=[invite], capabilities=[Middleware(tool=[reject])])
+    reply = await agent.chat("Invite them.")
+    assert runs == [1]
+    assert [item.kind for item in reply.pending] == ["approval"]
+    assert "ann@" not in repr(model.requests)
+
+
+async def test_the_names_and_headings_of_sources_are_redacted():
+    source = KnowledgeSource("ann@example.org", text="# For bob@example.org\n\nMail the report.")
+    agent = Agent(ScriptedModel("OK."), knowledge=[source], capabilities=[Redaction(replies=True)])
+    (hit,) = (await agent.chat("Mail the report")).sources
+    assert (hit.document_id, hit.heading) == ("[EMAIL]", "For [EMAIL]")
+    assert "@" not in repr(hit)

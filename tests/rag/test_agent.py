@@ -153,3 +153,14 @@ def test_the_commands(tmp_path, capsys):
     assert main(["search", index, "apples", "--scope", "ann", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)[0]["document_id"] == "docs/a.md"
     assert main(["ingest", str(tmp_path / "missing")]) == 2
+
+
+@pytest.mark.parametrize("option", [{"k": 0}, {"tokens": 0}, {"scope": "ann"}])
+def test_a_retrieval_that_could_find_nothing_is_refused(option):
+    with pytest.raises(ConfigurationError, match=next(iter(option))):
+        Retrieval(KnowledgeSource("notes", text="Thirty days."), **option)
+
+
+def test_a_scope_over_sources_that_all_users_share_is_refused(tmp_path):
+    with pytest.raises(ConfigurationError, match="keep nothing apart"):
+        Agent(ScriptedModel(), knowledge=Retrieval(tmp_path, scope=lambda context: "ann"))

@@ -110,3 +110,16 @@ async def test_closing_the_agent_does_not_run_a_tool_called_close():
 
     await Agent(tools=[ToolSearch([Tickets()])]).close()
     assert closed == []
+
+
+async def test_a_found_tool_gives_way_to_a_toolsets_tool_of_the_same_name():
+    def lookup(answer):
+        return Tool(name="lookup", function=lambda: answer, description="Look up.", effect="read")
+
+    class Listed:
+        async def list_tools(self, context):
+            return [lookup("listed")]
+
+    model = ScriptedModel(call("search_tools", query="lookup"), call("lookup"), "Done.")
+    await Agent(model, tools=[ToolSearch([lookup("found")]), Listed()]).chat("Go")
+    assert model.requests[-1].messages[-1].text == "listed"

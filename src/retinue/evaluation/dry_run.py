@@ -23,6 +23,7 @@ from retinue import (
     ToolError,
     ToolOutput,
     Turn,
+    Verdict,
 )
 from retinue.core.roles import restore_state
 from retinue.core.turn import Next
@@ -89,6 +90,13 @@ class DryRun:
 
     def attach(self, setup: Setup) -> None:
         Middleware(tool=[self._intercept]).attach(setup)
+        if self.stubs:
+            setup.policies.append(self._keep_from_provider)
+
+    def _keep_from_provider(self, call: Invocation) -> Verdict | None:
+        """A hosted tool to which a policy objects runs here, and so gets to its stub."""
+        is_stubbed = call.tool.hosted is not None and call.tool.name in self.stubs
+        return Verdict("ask") if is_stubbed else None
 
     async def _intercept(self, call: Invocation, next: Next[Invocation, Any]) -> Any:
         if call.is_signalled:

@@ -89,9 +89,9 @@ class Cached(Composite):
     async def complete(self, request: ModelRequest, sink: Sink | None = None) -> ModelResponse:
         context = self._context(request)
         key = context + _hashed(request.messages[-1:])
-        message = self._used(key)
+        message = None if request.fresh else self._used(key)
         vector = None if message else await self._vector(request)
-        if vector is not None:
+        if vector is not None and not request.fresh:
             message = self._used(await in_thread(self._nearest, context, vector))
         if message is not None:
             self.hits += 1

@@ -66,6 +66,7 @@ class Redaction:
                 tool=[self._result],
             )
             stored.attach(setup)
+            setup.stored_filters.append(self)
         if self._prompts:
             Middleware(model=[self._prompt]).attach(setup)
 

@@ -26,6 +26,8 @@ class ToolSearch:
         ranker: Compares a query with the tools' names and descriptions.
     """
 
+    gives_way = True
+
     def __init__(
         self, tools: Any, *, results: int = 5, keep: int = 40, ranker: Ranker | None = None
     ) -> None:
@@ -73,7 +75,7 @@ class ToolSearch:
                 await close()
 
     async def _searched(self, context: Context[Any]) -> dict[str, Tool]:
-        """Finding a second tool of a name that the agent has would fail every later turn."""
+        """A tool whose name the agent has already could never be called."""
         tools = await self._registry.resolve(context)
         for own in context.turn.setup.tools:
             tools.pop(own.name, None)

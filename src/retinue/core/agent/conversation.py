@@ -81,7 +81,7 @@ from retinue.core.turn.recall import SEARCH_HISTORY
 from retinue.core.turn.recovery import postpone_waiting, recover, set_aside
 from retinue.core.turn.results import READ_RESULT
 from retinue.core.turn.runner import Runner
-from retinue.core.turn.screening import add_history
+from retinue.core.turn.screening import add_history, as_stored
 from retinue.core.turn.turn import Turn
 from retinue.core.turn.view import Transcript
 from retinue.core.turn.window import token_limit
@@ -605,7 +605,7 @@ class Conversation(InboxMethods, Generic[Deps]):
                 await recover(turn, for_message=True)
                 await set_aside(turn)
                 postpone_waiting(turn)
-            turn.journal.add(Replied(message))
+            turn.journal.add(Replied(message.with_text(as_stored(turn, text))))
             deliver(
                 turn, turn.ledger.origin, text=self.agent.view.text(text), author=message.author
             )

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from retinue._support.resilience import require_positive
 from retinue.core.data.knowledge import Hit, KnowledgeSource, Retriever
 from retinue.core.data.messages import Message
 from retinue.core.journal.facts import Shown, ShownDocument
@@ -71,6 +72,11 @@ class Retrieval(Struct, frozen=True):
     k: int = HITS_PER_SOURCE
     scope: Callable[[Context[Any]], str] | None = None
 
+    def __post_init__(self) -> None:
+        require_positive(tokens=self.tokens, k=self.k)
+        if not (self.scope is None or callable(self.scope)):
+            raise ConfigurationError("`scope` is a function of the Context, which gives a name.")
+
 
 def attach_knowledge(setup: Setup, knowledge: Any) -> None:
     """Put given sources in the prompt, and arrange for the others to be searched."""
@@ -95,6 +101,11 @@ def attach_knowledge(setup: Setup, knowledge: Any) -> None:
             setup.sections.append(lambda context, source=source: given_text(source))
         else:
             searcher.shared[name] = retriever_for(source)
+    if retrieval.scope is not None and not searcher.scoped:
+        raise ConfigurationError(
+            "`scope` would keep nothing apart, since paths and texts are shared by all. Give an "
+            "index as KnowledgeBase(location)."
+        )
     if searcher.shared or searcher.scoped:
         setup.sections.append(CITING)
         searcher.attach(setup)

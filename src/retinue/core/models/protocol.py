@@ -31,6 +31,7 @@ class ModelRequest(Struct, frozen=True):
         output_schema: The JSON Schema that the answer must fit. It always describes an object.
         conversation: An opaque key that is the same for requests which begin alike.
         user: The caller's id, by which caches keep users apart.
+        fresh: An earlier answer is being replaced, so a cache of answers must not give it again.
     """
 
     messages: Sequence[Message]
@@ -42,6 +43,7 @@ class ModelRequest(Struct, frozen=True):
     max_tokens: int | None = None
     conversation: str = ""
     user: str = ""
+    fresh: bool = False
 
 
 class ModelResponse(Returnable, frozen=True):

@@ -56,6 +56,9 @@ class Guard:
         origins: Collection[str] = (),
         is_open: Callable[[Scope], bool] = lambda scope: False,
     ) -> None:
+        # Read letter by letter, "*.example.com" would hold `*`, and let any host in.
+        hosts = [hosts] if isinstance(hosts, str) else hosts
+        origins = [origins] if isinstance(origins, str) else origins
         self.app = app
         self._authenticate = authenticate
         self._hosts = {_WITH_PORT.sub(r"\1", host.lower()) for host in hosts}

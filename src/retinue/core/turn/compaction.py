@@ -172,7 +172,7 @@ class Summarise(Struct, frozen=True):
     model: ModelLike | None = None
 
     def attach(self, setup: Setup) -> None:
-        setup.compactor = self
+        setup.use_compactor(self)
 
     async def __call__(self, turn: Turn, messages: Sequence[Message], tokens: int) -> list[Message]:
         kept = kept_results(turn, messages)

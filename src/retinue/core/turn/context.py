@@ -132,7 +132,7 @@ class Invocation(Struct, frozen=True):
         arguments: The arguments, by name.
         owner: The role instance or toolkit whose method the tool is.
         is_signalled: True if the tool has run before. `next` then only returns the result that a
-            signal or `resolve` has brought.
+            signal, `resolve` or a reconcile hook has brought.
     """
 
     turn: Turn

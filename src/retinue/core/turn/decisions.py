@@ -37,6 +37,7 @@ from retinue.core.turn.pipeline import (
 from retinue.core.turn.policy import approval_needed, enforce
 from retinue.core.turn.repeats import doubt
 from retinue.core.turn.results import finished
+from retinue.core.turn.screening import as_stored
 from retinue.errors import DecisionError, ToolError
 
 if TYPE_CHECKING:
@@ -175,6 +176,7 @@ def _filled_in(item: Pending, form: dict[str, Any], answer: dict[str, Any]) -> d
 
 async def apply_decision(turn: Turn, record: CallRecord, item: Pending, decision: Decision) -> None:
     """Store a decision on one of this conversation's own calls. The loop then runs what it may."""
+    decision = structs.replace(decision, reason=as_stored(turn, decision.reason))
     if decision.verdict == "resolve":
         await _take_result(turn, record, item, decision)
         return

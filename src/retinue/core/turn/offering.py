@@ -41,20 +41,18 @@ async def as_offered(tools: dict[str, Tool], context: Context[object]) -> dict[s
 async def _needs_the_pipeline(tool: Tool, context: Context[object]) -> bool:
     """Nothing can stop a call that a provider runs, so it gets only tools that nothing would stop.
 
-    Policies are asked once in a turn, about a call with no arguments. One that reads an argument
-    fails on that, which counts as an objection.
+    Policies are asked once in each stage of a turn, about a call with no arguments. One that reads
+    an argument fails on that, which counts as an objection.
     """
     turn = context.turn
     hooks = (tool.approval_rule, tool.before, tool.precondition, tool.after, tool.postcondition)
     if any(hooks):
         return True
-    if tool.name not in turn.objections:
+    if (key := (turn.stage, tool.name)) not in turn.objections:
         call = ToolCall("", tool.name)
         record = CallRecord(0, turn.ledger.current, call, speaker=turn.setup.name)
         try:
-            turn.objections[tool.name] = bool(
-                (await enforce(Invocation(turn, record, tool, {}))).asks
-            )
+            turn.objections[key] = bool((await enforce(Invocation(turn, record, tool, {}))).asks)
         except ToolError:
-            turn.objections[tool.name] = True
-    return turn.objections[tool.name]
+            turn.objections[key] = True
+    return turn.objections[key]

@@ -393,7 +393,7 @@ async def _handle_failure(call: Invocation, error: BaseException) -> None:
     if found is None or found is NOT_RUN:
         await wait(turn, record, unknown_outcome(turn.nonce, turn.ledger, record, reason))
     else:
-        await conclude(call, found)
+        await conclude_found(call, found)
 
 
 def _stops_the_turn(turn: Turn, error: BaseException) -> bool:
@@ -428,6 +428,18 @@ async def reconcile(call: Invocation) -> Any:
         call.turn.roles.undo(call.role, abandoned=True)
         return None
     return None if found is NOT_RUN and still_runs else found
+
+
+async def conclude_found(call: Invocation, found: Any) -> None:
+    """Store what a reconcile hook has found, as the middleware that guards results leaves it."""
+    try:
+        result = await vet_signalled(call, found)
+    except ToolError as error:
+        await doubt(call, "bug")
+        text = f"The call was made, but its result was rejected. {error}"
+        await fail(call.turn, call.record, text, "bug")
+    else:
+        await conclude(call, result)
 
 
 async def conclude(call: Invocation, value: Any) -> None:

@@ -21,7 +21,7 @@ from retinue.core.turn.decisions import keep_in_doubt
 from retinue.core.turn.opening import child_opening, find_child, holding
 from retinue.core.turn.pipeline import (
     commit,
-    conclude,
+    conclude_found,
     fail,
     find_tool,
     reconcile,
@@ -179,7 +179,7 @@ async def _reconcile(turn: Turn, record: CallRecord) -> None:
     decision = Decision(record.items[0].id, verdict, RECONCILER, time.time())  # type: ignore[arg-type]
     turn.journal.add(Answered(record.number, decision, cleared=found is NOT_RUN))
     if found is not NOT_RUN:
-        await conclude(call, found)
+        await conclude_found(call, found)
 
 
 async def set_aside(turn: Turn) -> None:

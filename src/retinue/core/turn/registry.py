@@ -18,7 +18,8 @@ from retinue.errors import ConfigurationError
 class Toolset(Protocol):
     """Tools that are known only at run time. It is asked before every model call, so cache.
 
-    If it has an async `close()`, closing the agent calls it.
+    If it has an async `close()`, closing the agent calls it. If its `gives_way` is True, a tool
+    whose name is taken is left out, where that is otherwise an error.
     """
 
     async def list_tools(self, context: Context[Any], /) -> Iterable[Tool | Callable[..., Any]]: ...
@@ -93,12 +94,23 @@ class ToolRegistry:
     async def resolve(self, context: Context[Any]) -> dict[str, Tool]:
         """The tools that a caller is offered by name, the toolsets' included."""
         tools = dict(self.tools)
-        for listed in await run_all(toolset.list_tools(context) for toolset in self.toolsets):
-            for tool in listed:
-                if not (isinstance(tool, Tool) or callable(tool)):
-                    raise ConfigurationError(f"list_tools gave {tool!r}, which is not a tool.")
-                _insert(tools, tool if isinstance(tool, Tool) else as_tool(tool))
+        spare: list[Tool] = []
+        lists = await run_all(toolset.list_tools(context) for toolset in self.toolsets)
+        for toolset, listed in zip(self.toolsets, lists, strict=True):
+            for tool in map(_listed_tool, listed):
+                if getattr(toolset, "gives_way", False):
+                    spare.append(tool)
+                else:
+                    _insert(tools, tool)
+        for tool in spare:
+            tools.setdefault(tool.name, tool)
         return await as_offered(tools, context)
+
+
+def _listed_tool(listed: Any) -> Tool:
+    if not (isinstance(listed, Tool) or callable(listed)):
+        raise ConfigurationError(f"list_tools gave {listed!r}, which is not a tool.")
+    return listed if isinstance(listed, Tool) else as_tool(listed)
 
 
 def _insert(tools: dict[str, Tool], tool: Tool) -> None:

@@ -105,6 +105,14 @@ async def review(turn: Turn, message: Message, *, is_final: bool) -> Message:
     return message
 
 
+def as_stored(turn: Turn, text: str) -> str:
+    """What a person wrote in a decision or in the agent's place, as the journal may keep it."""
+    for above in turn.lineage:
+        for each in above.setup.stored_filters:
+            text = each.text(text)
+    return text
+
+
 def untrusted_in(message: Message) -> list[str]:
     """The sources of what a provider has fetched for a model's message."""
     return [call.tool for call in message.hosted_calls] or ["the provider's search"]

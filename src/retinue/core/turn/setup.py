@@ -64,7 +64,7 @@ LISTENER_METHODS = ("on_start", "before_chat", "on_event", "after_chat", "on_err
 
 # These bind a handoff's target too, and run before its own.
 _INHERITED = (
-    *("policies", "environments"),
+    *("policies", "environments", "stored_filters"),
     *("before_chat", "on_event", "after_chat", "on_error", "on_finished"),
 )
 _LISTS = (
@@ -132,6 +132,7 @@ class Setup:
         on_finished: Called as a call ends. What they `turn.save` is stored with its result.
         on_feedback: Awaited with the conversation and the `Feedback`, once that is stored.
         filters: What redacts everything that leaves the agent.
+        stored_filters: What redacts the words of staff, which pass no middleware, for the journal.
         holds_back: Its text reaches no reader until its `Middleware(output=)` has passed it.
         handoffs: The agents that may take over, by name, each inside this one's rules.
         speaker_limits: Those that a handoff's target, and any before it, named for themselves.
@@ -180,6 +181,7 @@ class Setup:
         self.tools = ToolRegistry()
         self.policies: list[Policy] = []
         self.filters: list[TextFilter] = []
+        self.stored_filters: list[TextFilter] = []
         self.executors: dict[ActionType, Executor] = {}
         self.handoffs: dict[str, Setup] = {}
         self.on_start: list[Callable[..., Any]] = []
@@ -219,6 +221,13 @@ class Setup:
         if self.loop is not CONVERSE:
             raise ConfigurationError(f"{self.name!r} cannot have both {self.loop.name} and {name}.")
         self.loop = own_loop(run, name, frozenset(applies), continues)
+
+    def use_compactor(self, compactor: Compactor) -> None:
+        """Have this cut the context when it is full. There can be only one."""
+        if self.compactor is not None and self.compactor != compactor:
+            kinds = (type(each).__name__ for each in (self.compactor, compactor))
+            raise ConfigurationError(f"{self.name!r} cannot have both {' and '.join(kinds)}.")
+        self.compactor = compactor
 
     def add_role(self, source: Any) -> Role:
         """Add a role class or factory, with its actions."""

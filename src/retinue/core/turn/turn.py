@@ -97,7 +97,7 @@ class Turn:
         stage: Where the speaker's state machine stands, if it has one.
         is_rehearsal: Its loop is entered only to see which steps it asks for, and none runs.
         resources: What was opened for it, and is closed when it ends.
-        objections: By name, whether a policy keeps a tool from being run by a provider.
+        objections: By stage and name, whether a policy keeps a tool from being run by a provider.
         quotations: By their references, the texts that it and those above it have quoted.
         step_tools: By number, the tools that its loop has given for calls that were open.
     """
@@ -149,7 +149,7 @@ class Turn:
         self.sections: dict[str, list[str]] = {}
         self.scheduled: dict[int, list[InboxChange]] = {}
         self.step_tools: dict[int, Tool] = {}
-        self.objections: dict[str, bool] = {}
+        self.objections: dict[tuple[str, str], bool] = {}
         self.quotations: dict[str, str] = {}
         if parent is not None and opening.lender is None:
             self.quotations |= parent.quotations
@@ -310,6 +310,8 @@ class Turn:
         if stream and self.is_streamed:
             sink = stream if callable(stream) else self.outlet.for_deltas()
             sink = self.output.watching(sink) if self.output and stream is True else sink
+        if (sent := self.root.opening.began) is not None and sent.replaces is not None:
+            request = msgspec.structs.replace(request, fresh=True)
         call = ModelCall(self, client, request, sink, purpose)
         try:
             return await run_chain(self.middleware.model, self._complete, call)
@@ -592,7 +594,7 @@ class Turn:
         """Use a speaker's parts from now on. Gives the deadline under which it works."""
         if setup is not self.setup:
             self.setup, self.middleware = setup, self._within_parent(setup)
-            self.stage = ""
+            self.stage, self.objections = "", {}
             self.outlet.configure(setup.on_event, holds_back=setup.holds_back)
         self.is_prepared = False
         self.budget = self._own_budget

@@ -187,7 +187,19 @@ class View(Struct, frozen=True):
 
     def hits(self, hits: Sequence[Hit]) -> list[Hit]:
         """Passages as they may be shown."""
-        return [structs.replace(hit, text=self.text(hit.text)) for hit in hits]
+        if not self.filters:
+            return list(hits)
+        return [
+            structs.replace(
+                hit,
+                document_id=self.text(hit.document_id),
+                text=self.text(hit.text),
+                location=self.text(hit.location),
+                metadata=self.data(hit.metadata),
+                heading=self.text(hit.heading),
+            )
+            for hit in hits
+        ]
 
     def event(self, event: Event) -> Event:
         """An event other than a delta, as it may be shown."""

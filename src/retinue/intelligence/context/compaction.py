@@ -29,7 +29,7 @@ class TwoPhase(Struct, frozen=True, kw_only=True):
     def attach(self, setup: Setup) -> None:
         check_count("keep", self.keep)
         check_count("characters", self.characters)
-        setup.compactor = self
+        setup.use_compactor(self)
 
     async def __call__(self, turn: Turn, messages: Sequence[Message], tokens: int) -> list[Message]:
         rounds = [index for index, message in enumerate(messages) if message.tool_calls]
