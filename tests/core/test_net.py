@@ -109,6 +109,7 @@ async def test_the_guard_takes_one_host_name_whole():
     async def send(message):
         sent.append(message.get("status"))
 
-    guard = Guard(None, single_token("right", User("owner")), hosts="*.shop.test")
-    await guard({"type": "http", "headers": [(b"host", b"rebound.test")]}, None, send)
-    assert sent[0] == 421
+    guard = Guard(None, single_token("right", User("owner")), hosts="shop.test")
+    for host in (b"shop.test", b"s"):
+        await guard({"type": "http", "headers": [(b"host", host)]}, None, send)
+    assert list(filter(None, sent)) == [401, 421]

@@ -6,9 +6,10 @@ from contextlib import AsyncExitStack, suppress
 
 import httpx
 import pytest
+from msgspec import structs
 from x402.schemas import SettleResponse, VerifyResponse
 
-from retinue import Agent, ContentFiltered, ToolError, User, tool
+from retinue import Agent, ConfigurationError, ContentFiltered, ToolError, User, tool
 from retinue.mcp import mcp_app
 from retinue.payments import Asset, Paywall, Prices, wire
 from retinue.server import Server
@@ -210,3 +211,19 @@ async def test_a_call_that_fails_over_mcp_leaves_its_payment_good(sqlite_url):
             await client.call_tool("other")
         assert (await client.call_tool("total", {"order": "A"})).content[0].text == "12"
     assert [(each.outcome, each.tries) for each in await records(sqlite_url)] == [("delivered", 3)]
+
+
+@pytest.mark.parametrize(
+    ("serve", "misspelt"),
+    [
+        (Server, {"agents": {"shoop": 700}}),
+        (Server, {"tools": {"totl": 30}}),
+        (mcp_app, {"tools": {"totl": 30}}),
+    ],
+)
+def test_a_price_for_what_is_not_served_is_refused(sqlite_url, serve, misspelt):
+    prices = structs.replace(PRICES, **misspelt)
+    price = prices.for_mcp if serve is mcp_app else None
+    wrappers = [lambda app: Paywall(app, prices, sqlite_url, price=price), lambda app: app]
+    with pytest.raises(ConfigurationError, match="is not served"):
+        serve(Agent(ScriptedModel(), name="shop"), token="secret", wrappers=wrappers)

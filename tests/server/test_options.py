@@ -1,11 +1,13 @@
 """What a setting or a request says is applied or refused, and never ignored."""
 
 import math
+from contextlib import nullcontext
 
 import pytest
 
-from retinue import ConfigurationError, User
-from retinue.server import Library, ServerLimits
+from retinue import Agent, ConfigurationError, User
+from retinue.server import Library, Server, ServerLimits
+from retinue.testing import ScriptedModel
 from tests.server.shop import effects
 from tests.server.support import at
 
@@ -32,9 +34,21 @@ async def test_one_host_or_origin_is_not_read_letter_by_letter(serve):
     site = await serve(hosts="shop.example", origins="https://app.example")
     await site.alice.get("/v1/me", headers={"host": "shop.example"})
     await site.alice.get("/v1/me", headers={"origin": "https://app.example"})
-    site = await serve(hosts="*.shop.example")
-    refusal = await site.alice.request("GET", "/v1/me", headers={"host": "other.example"})
-    assert refusal.code == "wrong_host"
+
+
+@pytest.mark.parametrize(
+    "option", [{"hosts": "*.shop.example"}, {"origins": ["*"]}, {"origins": "https://*.example"}]
+)
+async def test_a_wildcard_that_would_match_nothing_is_refused(serve, option):
+    with pytest.raises(ConfigurationError, match="match nothing"):
+        await serve(**option)
+
+
+async def test_a_lifespan_that_comes_too_late_to_be_entered_is_refused():
+    server = Server(Agent(ScriptedModel()), store="memory://")
+    async with server.lifespan():
+        with pytest.raises(ConfigurationError, match="before the server starts"):
+            server.mount("/hooks", server.api, lifespan=nullcontext())
 
 
 def test_one_folder_is_not_read_letter_by_letter(tmp_path, monkeypatch):

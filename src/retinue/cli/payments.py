@@ -123,7 +123,6 @@ def paywalls(
     if not path:
         return []
     prices = Prices.read(path)
-    prices.check(agents)
     price = prices.for_mcp if mcp else None
     return [lambda app: payments.Paywall(app, prices, agents[0].store, price=price)]
 

@@ -7,7 +7,14 @@ from typing import Any
 from retinue import Agent, ConfigurationError, Hit, Pending, ToolError, User, tool
 from retinue._support.extras import needs_extra
 from retinue.core.knowledge import Retriever, render_passages
-from retinue.core.net.guard import LOOPBACK_HOSTS, App, Authenticate, Guard, single_token
+from retinue.core.net.guard import (
+    LOOPBACK_HOSTS,
+    App,
+    Authenticate,
+    Guard,
+    single_token,
+    with_wrappers,
+)
 from retinue.core.tools import declared_methods
 from retinue.mcp.offers import Resource, offer
 from retinue.mcp.streams import claim_standard_streams
@@ -113,9 +120,7 @@ def mcp_app(
     agent = as_agent(source)
     if not has_one_user:
         agent = agent.copy(capabilities=["security:workspaces"])
-    app: App = Endpoint(agent, approves)
-    for wrap in reversed(wrappers):
-        app = wrap(app)
+    app = with_wrappers(Endpoint(agent, approves), wrappers, [agent])
     return Guard(app, authenticate, hosts=hosts, origins=origins)
 
 

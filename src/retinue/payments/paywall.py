@@ -6,15 +6,16 @@ answers 200 even when the work fails, so the app says how it ended in `scope["re
 
 import asyncio
 import logging
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from typing import Any
 
+from msgspec import structs
 from x402.http import constants as headers
 from x402.http import utils as codec
 from x402.schemas import PaymentRequired, PaymentRequirements, SettleResponse
 from x402.schemas.v1 import PaymentRequiredV1, PaymentRequirementsV1
 
-from retinue import LimitExceeded, OutcomeUnknown, StoreError, User
+from retinue import Agent, LimitExceeded, OutcomeUnknown, StoreError, User
 from retinue._support.asgi_body import read_request_body
 from retinue.core.net.guard import USER, App, Receive, Scope, Send, respond
 from retinue.core.stores import Store
@@ -73,6 +74,14 @@ class Paywall:
         node = Node(prices.asset.network, prices.rpc) if prices.rpc else None
         facilitator = facilitator or Facilitator(prices.facilitator)
         self._collector = Collector(Account(store, key=key), facilitator, node)
+
+    def check_agents(self, agents: Iterable[Agent]) -> None:
+        """Refuse a price for what is not served. `Server` and `mcp_app` call this."""
+        if self._price == self._prices.for_server:
+            self._prices.check(agents)
+        elif self._price == self._prices.for_mcp:
+            # There, an agent's price holds for every call, whatever the agent is named.
+            structs.replace(self._prices, agents={}).check(agents)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         user: User | None = scope.get(USER)

@@ -17,8 +17,8 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Mount, Route, Router, WebSocketRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from retinue import Agent, User
-from retinue.core.net.guard import LOOPBACK_HOSTS, Authenticate, Guard, single_token
+from retinue import Agent, ConfigurationError, User
+from retinue.core.net.guard import LOOPBACK_HOSTS, Authenticate, Guard, single_token, with_wrappers
 from retinue.core.stores import Store
 from retinue.server.api import (
     acts,
@@ -139,12 +139,9 @@ class Server:
             ways.insert(0, single_token(self.token, ADMIN))
         self.api = Starlette(routes=self._routes(), exception_handlers={HTTPException: _refuse})
         self.api.router.redirect_slashes = False
-        app: ASGIApp = self.api
-        for wrap in reversed(wrappers):
-            app = wrap(app)
-        self._unguarded = app
-        app = Guard(
-            app,
+        self._unguarded = with_wrappers(self.api, wrappers, self.agents.values())
+        app: ASGIApp = Guard(
+            self._unguarded,
             any_of(ways),
             hosts=(*LOOPBACK_HOSTS, *hosts),
             origins=origins,
@@ -188,6 +185,8 @@ class Server:
         `lifespan` is entered as the server starts, and left as it stops.
         """
         if lifespan is not None:
+            if self._starting is not None:
+                raise ConfigurationError("Mount an app with a `lifespan` before the server starts.")
             self._companions.append(lifespan)
         # A mount alone would not answer at the path itself, where webhooks are sent.
         self._outside.routes += [Route(path.rstrip("/"), _Called(app)), Mount(path, app)]

@@ -2,7 +2,7 @@
 
 import hmac
 import re
-from collections.abc import Awaitable, Callable, Collection, MutableMapping
+from collections.abc import Awaitable, Callable, Collection, MutableMapping, Sequence
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -56,9 +56,11 @@ class Guard:
         origins: Collection[str] = (),
         is_open: Callable[[Scope], bool] = lambda scope: False,
     ) -> None:
-        # Read letter by letter, "*.example.com" would hold `*`, and let any host in.
         hosts = [hosts] if isinstance(hosts, str) else hosts
         origins = [origins] if isinstance(origins, str) else origins
+        for name in (*(host for host in hosts if host != "*"), *origins):
+            if "*" in name:
+                raise ConfigurationError(f"{name!r} would match nothing. List each name in full.")
         self.app = app
         self._authenticate = authenticate
         self._hosts = {_WITH_PORT.sub(r"\1", host.lower()) for host in hosts}
@@ -88,6 +90,20 @@ class Guard:
         scope[_RECHECK] = lambda: self._authenticate(token)
         scope[USER] = await call_hook_safely(self._authenticate, token) if token else None
         return None if scope[USER] else (401, "unauthorized", "Send a valid bearer token.")
+
+
+def with_wrappers(
+    app: App, wrappers: Sequence[Callable[[App], App]], agents: Collection[Any]
+) -> App:
+    """An app inside its middleware, the first outermost.
+
+    Middleware that has a `check_agents` method is shown what is served, and may refuse it.
+    """
+    for wrap in reversed(wrappers):
+        app = wrap(app)
+        if check := getattr(app, "check_agents", None):
+            check(agents)
+    return app
 
 
 async def still_authenticated(scope: Scope) -> bool:
