@@ -123,6 +123,10 @@ else:
         },
     )
 
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
 list_built_in("providers", "retinue.llm.providers:targets")
 
 __all__ = [

@@ -50,3 +50,20 @@ print(asyncio.run(Bubblewrap().run(["python", "-c", "print(6 * 7)"])).text)
     python = "../" * len(tmp_path.parents) + sys.executable.lstrip("/")
     done = subprocess.run([python, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.strip() == "42", done.stderr
+
+
+def test_threads_may_be_the_first_to_use_names_of_one_package():
+    program = """
+import retinue, threading
+from concurrent.futures import ThreadPoolExecutor
+
+assert set(retinue.__all__) <= set(dir(retinue))
+together = threading.Barrier(2)
+
+def use(name):
+    together.wait()
+    return getattr(retinue, name)
+
+list(ThreadPoolExecutor(2).map(use, ["Memory", "Notes"]))
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

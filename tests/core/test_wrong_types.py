@@ -70,6 +70,15 @@ async def test_numbered_posts_events_and_schedules(sqlite_url):
     assert await conversation.unschedule(7)
 
 
+async def test_a_numbered_message_can_be_rated_forked_at_and_edited(sqlite_url):
+    conversation = reopened(sqlite_url)
+    await conversation.chat("Go", message_id=5)
+    assert (await conversation.feedback(1, by="ann", message_id=5)).score == 1
+    assert await (await conversation.fork(at=5)).history() == []
+    await conversation.edit(5, "Stop")
+    assert (await conversation.history())[0].text == "Stop"
+
+
 async def test_none_and_true_mean_what_they_say(sqlite_url):
     await reopened(sqlite_url).chat("One", message_id=None, untrusted=None, shared=None)
     ledger = await reopened(sqlite_url).ledger()
@@ -145,14 +154,16 @@ async def test_the_conversation_outlasts_any_value(sqlite_url, way, value):
 @pytest.mark.parametrize(
     ("attempt", "words"),
     [
-        (lambda url: reopened(url).chat_sync("Go", user=User("ann", [1])), r"user\.roles"),
+        (lambda url: reopened(url).chat_sync("Go", user=User("ann", [1])), "roles are names"),
+        (lambda url: reopened(url).chat_sync("Go", user=object()), "text, a number or a UUID"),
+        (lambda url: reopened("memory://").say_sync(5, by="ann"), "is a string"),
         (lambda url: reopened(url).post_sync("Go", attachments=[named(7)]), "an inbox"),
         (lambda url: reopened(url).agent.conversations.delete_sync(7), "is a string"),
         (lambda url: reopened(url).agent.conversations.page_sync(tenant=7), "is a string"),
         (lambda url: reopened(url).agent.conversations.latest_sync(status="failed"), "one of"),
         (lambda url: reopened(url).agent.signal_sync(None), "needs a key"),
         (
-            lambda url: reopened(url).post_decision_sync("a", "approve", by="ann", result="Paid."),
+            lambda url: reopened(url).post_decision_sync("a", "approve", by="ann", result=0),
             "Only resolve",
         ),
         (lambda url: reopened(url).chat_sync("Go", attachments="a.png"), "takes a list"),

@@ -27,7 +27,7 @@ from retinue.core.tools import as_tool
 from retinue.evaluation import evaluate
 from retinue.intelligence import Stage, StateMachine, Transition
 from retinue.llm import Fallback, hosted
-from retinue.quality import Policy, deny
+from retinue.quality import Policy, ask, deny
 from retinue.testing import ScriptedModel, call
 from tests.llm.test_recordings import codec_for, damaged, raw, read
 from tests.llm.vendor_types import check_request
@@ -160,8 +160,20 @@ async def test_a_tool_that_a_policy_objects_to_never_runs_at_the_provider(server
     model = server.model(CLAUDE)
     await Agent(model, tools=[hosted.web_search(fallback=look_up)], capabilities=[never]).chat("Go")
     assert "input_schema" in server.requests[0]["tools"][0]
+    await Agent(model, tools=[hosted.web_search()], capabilities=[never]).chat("Go")
+    assert "input_schema" in server.requests[1]["tools"][0]
+    asks = Policy(ask("web_search"))
     with pytest.raises(ConfigurationError, match="policy"):
-        await Agent(model, tools=[hosted.web_search()], capabilities=[never]).chat("Go")
+        await Agent(model, tools=[hosted.web_search()], capabilities=[asks]).chat("Go")
+
+
+async def test_an_evaluation_offers_a_stubbed_hosted_tool_as_a_function(server):
+    agent = Agent(server.model(CLAUDE), tools=[hosted.web_search()])
+    report = await evaluate(
+        agent, [{"input": "Go", "expected": "x"}], stubs={"web_search": "None."}
+    )
+    assert not report.errors
+    assert "input_schema" in server.requests[0]["tools"][0]
 
 
 async def run(model, *tools):

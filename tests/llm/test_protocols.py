@@ -5,6 +5,8 @@ import json
 import socket
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 from pydantic import BaseModel, Field
 
 from retinue import (
@@ -299,3 +301,19 @@ async def test_a_new_attachment_that_cannot_be_sent_is_refused_and_the_next_mess
     with pytest.raises(errors.InvalidRequest, match="audio/wav"):
         await agent.chat("Listen", attachments=[SOUND])
     assert (await agent.chat("Never mind")).text == "OK."
+
+
+async def test_a_long_upload_is_not_silence():
+    async def read_slowly(request):
+        await asyncio.sleep(1.5)
+        while await request.content.readany():
+            pass
+        return web.json_response(answer("openai_chat", "Hello.")[0])
+
+    app = web.Application()
+    app.router.add_post("/chat/completions", read_slowly)
+    async with TestServer(app) as site:
+        # This is more than the sockets' buffers hold, so sending lasts until the server reads.
+        options = {"base_url": str(site.make_url("")), "body": {"padding": "x" * 30_000_000}}
+        model = LLMConfiguration("openai-compatible", "m", timeout=1, **options)
+        assert (await Agent(model, capabilities=[Collaborators(retry=Retry(0))]).chat("Hi")).text

@@ -249,3 +249,12 @@ async def test_regenerating_passes_the_cache_and_replaces_its_answer():
     await conversation.chat("Hi")
     assert (await conversation.regenerate()).text == "Second."
     assert (await agent.chat("Hi")).text == "Second."
+
+
+async def test_a_regeneration_that_is_resumed_passes_the_cache_too():
+    model = ScriptedModel("First.", errors.InvalidRequest("No."), "Second.")
+    conversation = Agent(Cached(model)).conversation()
+    await conversation.chat("Hi")
+    with pytest.raises(errors.InvalidRequest):
+        await conversation.regenerate()
+    assert (await conversation.resume()).text == "Second."

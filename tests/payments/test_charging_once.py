@@ -227,3 +227,9 @@ def test_a_price_for_what_is_not_served_is_refused(sqlite_url, serve, misspelt):
     wrappers = [lambda app: Paywall(app, prices, sqlite_url, price=price), lambda app: app]
     with pytest.raises(ConfigurationError, match="is not served"):
         serve(Agent(ScriptedModel(), name="shop"), token="secret", wrappers=wrappers)
+
+
+def test_a_paywall_in_front_of_a_server_checks_its_prices_too(sqlite_url):
+    server = Server(Agent(ScriptedModel(), name="store"), store=sqlite_url)
+    with pytest.raises(ConfigurationError, match="is not served"):
+        Paywall(server, PRICES, sqlite_url)

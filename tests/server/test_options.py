@@ -37,9 +37,13 @@ async def test_one_host_or_origin_is_not_read_letter_by_letter(serve):
 
 
 @pytest.mark.parametrize(
-    "option", [{"hosts": "*.shop.example"}, {"origins": ["*"]}, {"origins": "https://*.example"}]
+    "option",
+    [
+        *({"hosts": host} for host in ("*.shop.example", "https://shop.example")),
+        *({"origins": [origin]} for origin in ("*", "shop.example", "https://shop.example/app")),
+    ],
 )
-async def test_a_wildcard_that_would_match_nothing_is_refused(serve, option):
+async def test_a_host_or_origin_that_would_match_nothing_is_refused(serve, option):
     with pytest.raises(ConfigurationError, match="match nothing"):
         await serve(**option)
 

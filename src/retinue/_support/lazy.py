@@ -12,6 +12,10 @@ def lazy_names(package: str, modules: Mapping[str, str]) -> Callable[[str], Any]
     def find(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(import_module(f"{package}.{homes[name]}"), name)
+        module = f"{package}.{homes[name]}"
+        # Python locks a module before its package, so threads that began with two modules of one
+        # package could wait for each other.
+        import_module(module.rpartition(".")[0])
+        return getattr(import_module(module), name)
 
     return find

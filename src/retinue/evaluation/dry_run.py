@@ -94,9 +94,9 @@ class DryRun:
             setup.policies.append(self._keep_from_provider)
 
     def _keep_from_provider(self, call: Invocation) -> Verdict | None:
-        """A hosted tool to which a policy objects runs here, and so gets to its stub."""
+        """A tool that is denied in its hosted form is offered as a function, which is stubbed."""
         is_stubbed = call.tool.hosted is not None and call.tool.name in self.stubs
-        return Verdict("ask") if is_stubbed else None
+        return Verdict("deny") if is_stubbed else None
 
     async def _intercept(self, call: Invocation, next: Next[Invocation, Any]) -> Any:
         if call.is_signalled:

@@ -37,6 +37,7 @@ from retinue.llm.refusals import (
 
 _LINGER_SECONDS = 1
 _MAX_REFUSED = 10_000
+_LONG_UPLOAD_BYTES = 2**18
 
 # A response whose body is still to be read, or a whole body.
 _Answer = aiohttp.ClientResponse | bytes
@@ -133,7 +134,9 @@ class HTTPModel:
 
     def _send(self, request: ModelRequest, *, stream: bool) -> Awaitable[_Answer]:
         body = self._endpoint.encode(self._codec.encode(request, stream=stream))
-        return self._endpoint.send(self._paths[stream], body, watched=True)
+        # aiohttp's own timer is slower, but it starts only when a long upload has ended.
+        watched = stream or len(body) < _LONG_UPLOAD_BYTES
+        return self._endpoint.send(self._paths[stream], body, watched=watched)
 
     async def _read(self, answer: _Answer, reader: Reader, *, stream: bool) -> ModelResponse:
         if isinstance(answer, bytes):

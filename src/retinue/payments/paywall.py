@@ -6,7 +6,7 @@ answers 200 even when the work fails, so the app says how it ended in `scope["re
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 from msgspec import structs
@@ -74,6 +74,9 @@ class Paywall:
         node = Node(prices.asset.network, prices.rpc) if prices.rpc else None
         facilitator = facilitator or Facilitator(prices.facilitator)
         self._collector = Collector(Account(store, key=key), facilitator, node)
+        if isinstance(served := getattr(app, "agents", None), Mapping):
+            # It stands in front of a whole `Server`, which does not know of it.
+            self.check_agents(served.values())
 
     def check_agents(self, agents: Iterable[Agent]) -> None:
         """Refuse a price for what is not served. `Server` and `mcp_app` call this."""

@@ -517,7 +517,7 @@ class Conversation(InboxMethods, Generic[Deps]):
         `message_id` is that of the reply or of the message that it answers; by default it is the
         latest reply. This replaces the same person's earlier feedback on that reply.
         """
-        return await give_feedback(self, score, by, comment, correction, message_id)
+        return await give_feedback(self, score, by, comment, correction, _optional_id(message_id))
 
     async def list_feedback(self) -> list[Feedback]:
         """All the feedback on this conversation's replies, the oldest first."""
@@ -594,6 +594,8 @@ class Conversation(InboxMethods, Generic[Deps]):
 
         A repeat with the same `message_id` is ignored.
         """
+        if not isinstance(text, str):
+            raise ConfigurationError(f"A message is a string, not a {type(text).__name__}.")
         message_id = id_text(message_id)
         message = Message("assistant", text, author=person(by), id=message_id)
         async with holding(self.opening()) as turn:
@@ -635,7 +637,9 @@ class Conversation(InboxMethods, Generic[Deps]):
         if self._seed is not None and at is None:
             fork._seed = await self.history()
         else:
-            await fork_journal(self.store, self.key, fork.key, at, tools_of(self.agent))
+            await fork_journal(
+                self.store, self.key, fork.key, _optional_id(at), tools_of(self.agent)
+            )
         return fork
 
     async def delete(self) -> None:
@@ -746,7 +750,7 @@ class Conversation(InboxMethods, Generic[Deps]):
             composed=sender is not None and AGENT_ROLE in sender.roles,
             shared=bool(shared),
             origin=origin,
-            replaces=replaces,
+            replaces=_optional_id(replaces),
             client_tools=tuple(client_tools),
             brought=opening.brought,
             output_type=opening.output.name if opening.output else None,
@@ -772,6 +776,10 @@ class Conversation(InboxMethods, Generic[Deps]):
             names = ", ".join(role.name for role in roles) or "none"
             raise ConfigurationError(f"The agent has no role {cls.__name__}. Its roles: {names}.")
         return next((role for role in matches if role.cls is cls), matches[0])
+
+
+def _optional_id(id: str | None) -> str | None:
+    return None if id is None else id_text(id)
 
 
 def _named(options: Mapping[str, Any]) -> dict[str, Any] | None:

@@ -180,7 +180,7 @@ class InboxMethods:
         """
         if verdict not in ("approve", "deny", "resolve"):
             raise ConfigurationError(f"A verdict is approve, deny or resolve, and not {verdict!r}.")
-        if (result and verdict != "resolve") or (arguments and verdict != "approve"):
+        if (result is not None and verdict != "resolve") or (arguments and verdict != "approve"):
             # An approval would run the call, though its sender meant to say what it had done.
             raise ConfigurationError("Only resolve takes a `result`, and only approve `arguments`.")
         decision = decided(item_id, verdict, by, arguments, reason, result)

@@ -1,6 +1,8 @@
 """Who is talking to an agent."""
 
 from collections.abc import Collection
+from numbers import Integral
+from uuid import UUID
 
 from msgspec import structs
 
@@ -33,6 +35,8 @@ class User(Returnable, frozen=True, omit_defaults=True):
             # Otherwise "admin" would be found in "not-admin".
             raise ConfigurationError(f"`roles` takes a list: roles=[{self.roles!r}].")
         structs.force_setattr(self, "roles", tuple(self.roles))
+        if self.roles and not all(isinstance(role, str) for role in self.roles):
+            raise ConfigurationError(f"A user's roles are names, and cannot be {self.roles!r}.")
         if self.id is not None:
             structs.force_setattr(self, "id", id_text(self.id))
         is_text = isinstance(self.id, str) and isinstance(self.tenant, str)
@@ -52,9 +56,14 @@ def id_text(id: object) -> str:
     """An application's id as it is stored. Databases give numbers and UUIDs, and None for none."""
     if isinstance(id, str):
         return id
-    return "" if id is None else str(id)
+    if id is None:
+        return ""
+    if not isinstance(id, Integral | UUID):
+        # Two different objects, such as the accounts of namesakes, may print alike.
+        raise ConfigurationError(f"An id is text, a number or a UUID, not a {type(id).__name__}.")
+    return str(id)
 
 
 def as_user(user: "User | str | None") -> User | None:
     """Accept a bare id wherever a `User` is wanted."""
-    return user if user is None or isinstance(user, User) else User(str(user))
+    return user if user is None or isinstance(user, User) else User(user)

@@ -24,7 +24,7 @@ class LLMConfiguration:
         protocol: Replaces the provider's wire protocol.
         max_tokens: The most tokens in one answer.
         reasoning: How hard to think: `none`, `low`, `medium`, `high`, or a number of tokens.
-        timeout: Seconds of silence from the provider after which a call fails.
+        timeout: Seconds of silence from the provider after which a call fails. 0 sets no limit.
         context_tokens: The size of the context window, where Retinue does not know it.
         tool_rounds: How many rounds of tool calls a turn may have before the model must answer.
             This helps with weak models.

@@ -21,6 +21,8 @@ USER = "retinue.user"
 LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
 _RECHECK = "retinue.recheck"
 _SUBPROTOCOL = "bearer."
+_HOST = re.compile(r"\*|[^*/\s]+")
+_ORIGIN = re.compile(r"null|[\w+.-]+://[^*/\s]+/?")
 _WITH_PORT = re.compile(r"^([^:]+):\d+$")
 _POLICY_VIOLATION = 1008
 
@@ -58,9 +60,13 @@ class Guard:
     ) -> None:
         hosts = [hosts] if isinstance(hosts, str) else hosts
         origins = [origins] if isinstance(origins, str) else origins
-        for name in (*(host for host in hosts if host != "*"), *origins):
-            if "*" in name:
-                raise ConfigurationError(f"{name!r} would match nothing. List each name in full.")
+        faulty = [host for host in hosts if not _HOST.fullmatch(host)]
+        faulty += [origin for origin in origins if not _ORIGIN.fullmatch(origin)]
+        if faulty:
+            raise ConfigurationError(
+                f"{faulty[0]!r} would match nothing. Write each host as shop.example, and each "
+                "origin as https://shop.example."
+            )
         self.app = app
         self._authenticate = authenticate
         self._hosts = {_WITH_PORT.sub(r"\1", host.lower()) for host in hosts}

@@ -57,6 +57,13 @@ def _timeout(silence: float | None) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS, sock_read=silence)
 
 
+class _UntilHeaders(CancelScope):
+    __slots__ = ()
+
+    def reason(self) -> Exception:
+        return TimeoutError("The answer did not begin in time.")
+
+
 async def send(
     method: str,
     url: URL,
@@ -74,7 +81,7 @@ async def send(
     `direct` request ignores the proxy variables.
     """
     session, deadlines = await _clients.get()
-    with CancelScope() as scope:
+    with _UntilHeaders() as scope:
         if watched and silence:
             deadlines.add(scope, silence)
         try:

@@ -11,7 +11,7 @@ from retinue.core.data.messages import ToolCall
 from retinue.core.journal.ledger import CallRecord
 from retinue.core.tools.tool import Tool
 from retinue.core.turn.context import Context, Invocation
-from retinue.core.turn.policy import enforce
+from retinue.core.turn.policy import PolicyFailed, enforce
 from retinue.errors import ToolError
 
 logger = logging.getLogger("retinue")
@@ -33,26 +33,37 @@ async def as_offered(tools: dict[str, Tool], context: Context[object]) -> dict[s
     offered = {}
     for name, tool in tools.items():
         if await is_offered(tool, context):
-            is_checked_here = tool.hosted is not None and await _needs_the_pipeline(tool, context)
-            offered[name] = structs.replace(tool, hosted=None) if is_checked_here else tool
+            offered[name] = tool if tool.hosted is None else await _hosted_or_not(tool, context)
     return offered
 
 
-async def _needs_the_pipeline(tool: Tool, context: Context[object]) -> bool:
+async def _hosted_or_not(tool: Tool, context: Context[object]) -> Tool:
     """Nothing can stop a call that a provider runs, so it gets only tools that nothing would stop.
 
-    Policies are asked once in each stage of a turn, about a call with no arguments. One that reads
-    an argument fails on that, which counts as an objection.
+    Policies are asked once in each stage of a turn, about a call with no arguments.
     """
     turn = context.turn
     hooks = (tool.approval_rule, tool.before, tool.precondition, tool.after, tool.postcondition)
     if any(hooks):
-        return True
+        return structs.replace(tool, hosted=None)
     if (key := (turn.stage, tool.name)) not in turn.objections:
-        call = ToolCall("", tool.name)
-        record = CallRecord(0, turn.ledger.current, call, speaker=turn.setup.name)
-        try:
-            turn.objections[key] = bool((await enforce(Invocation(turn, record, tool, {}))).asks)
-        except ToolError:
-            turn.objections[key] = True
-    return turn.objections[key]
+        turn.objections[key] = await _objection(tool, context)
+    if turn.objections[key] == "deny":
+        # A codec refuses a tool that has no way to run, and knows it by its `parameters` object.
+        # A denial may hold only for now, so it gets a copy, and the model's calls are denied.
+        return structs.replace(tool, hosted=None, parameters=dict(tool.parameters))
+    return structs.replace(tool, hosted=None) if turn.objections[key] else tool
+
+
+async def _objection(tool: Tool, context: Context[object]) -> str:
+    """Whether the policies would `deny` a call, or have to `check` each one. Empty if neither."""
+    turn = context.turn
+    record = CallRecord(0, turn.ledger.current, ToolCall("", tool.name), speaker=turn.setup.name)
+    try:
+        review = await enforce(Invocation(turn, record, tool, {}))
+    except PolicyFailed:
+        # It has read an argument, so it has to see each call.
+        return "check"
+    except ToolError:
+        return "deny"
+    return "check" if review.asks else ""

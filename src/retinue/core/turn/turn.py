@@ -97,7 +97,7 @@ class Turn:
         stage: Where the speaker's state machine stands, if it has one.
         is_rehearsal: Its loop is entered only to see which steps it asks for, and none runs.
         resources: What was opened for it, and is closed when it ends.
-        objections: By stage and name, whether a policy keeps a tool from being run by a provider.
+        objections: By stage and name, why a policy keeps a tool from being run by a provider.
         quotations: By their references, the texts that it and those above it have quoted.
         step_tools: By number, the tools that its loop has given for calls that were open.
     """
@@ -149,7 +149,7 @@ class Turn:
         self.sections: dict[str, list[str]] = {}
         self.scheduled: dict[int, list[InboxChange]] = {}
         self.step_tools: dict[int, Tool] = {}
-        self.objections: dict[tuple[str, str], bool] = {}
+        self.objections: dict[tuple[str, str], str] = {}
         self.quotations: dict[str, str] = {}
         if parent is not None and opening.lender is None:
             self.quotations |= parent.quotations
@@ -310,7 +310,7 @@ class Turn:
         if stream and self.is_streamed:
             sink = stream if callable(stream) else self.outlet.for_deltas()
             sink = self.output.watching(sink) if self.output and stream is True else sink
-        if (sent := self.root.opening.began) is not None and sent.replaces is not None:
+        if (record := self.root.ledger.turn) is not None and record.began.replaces is not None:
             request = msgspec.structs.replace(request, fresh=True)
         call = ModelCall(self, client, request, sink, purpose)
         try:
