@@ -184,7 +184,7 @@ class FunctionTarget:
         if hasattr(self._target, "search"):
             found = await _retrieve(self._target, as_text(case.input), self._depth)
             seconds = time.perf_counter() - start
-            hits = [Hit(str(hit.document_id), hit.text, hit.score) for hit in found]
+            hits = [Hit(hit.document_id, hit.text, hit.score) for hit in found]
             best = ", ".join(hit.document_id for hit in hits[:10])
             return Trial(case, best, sources=hits, seconds=seconds)
         answer = await call_anywhere(self._target, case.input)

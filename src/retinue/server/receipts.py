@@ -14,7 +14,7 @@ from msgspec import Struct, field, structs
 from retinue import Archive, Decision, View
 from retinue.core.journal import TimelineStep
 from retinue.core.stores import ConversationKey
-from retinue.server.turns.frames import FileView, shown_decision
+from retinue.server.turns.frames import FileView
 
 _FIRST_STEPS = 256
 _KINDS = {
@@ -57,7 +57,7 @@ class Receipt(Struct, kw_only=True):
             self,
             asked=view.data(self.asked),
             arguments=view.data(self.arguments),
-            decisions=[shown_decision(decision, view) for decision in self.decisions],
+            decisions=[view.decision(decision) for decision in self.decisions],
             text="" if is_draft else view.text(self.text),
         )
 

@@ -1,6 +1,5 @@
 """Letting a model search a large set of tools, instead of being sent them all."""
 
-import inspect
 import re
 from functools import lru_cache
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from retinue import ConfigurationError, Context, Tool, tool
 from retinue.core.memory import Ranker, default_ranker
 from retinue.core.text import shorten
-from retinue.core.tools import declared_methods
+from retinue.core.tools import close_part
 from retinue.core.turn import ToolRegistry
 
 _SAVED = "found tools"
@@ -69,10 +68,7 @@ class ToolSearch:
     async def close(self) -> None:
         """Close the toolkits that are searched."""
         for toolkit in self._registry.toolkits:
-            close = getattr(toolkit, "close", None)
-            is_a_tool = "close" in declared_methods(type(toolkit))
-            if inspect.iscoroutinefunction(close) and not is_a_tool:
-                await close()
+            await close_part(toolkit)
 
     async def _searched(self, context: Context[Any]) -> dict[str, Tool]:
         """A tool whose name the agent has already could never be called."""

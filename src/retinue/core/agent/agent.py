@@ -7,7 +7,6 @@ tasks and threads can share one agent.
 from __future__ import annotations
 
 import asyncio
-import inspect
 import threading
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
@@ -40,7 +39,7 @@ from retinue.core.stores.opening import open_store
 from retinue.core.stores.protocol import ConversationKey, Store
 from retinue.core.stores.scratch import ScratchStores, reachable
 from retinue.core.text import digest
-from retinue.core.tools.declaring import declared_methods
+from retinue.core.tools.declaring import close_part, declared_methods
 from retinue.core.tools.tool import ActionType
 from retinue.core.turn.background import Background
 from retinue.core.turn.collaborators import DryRun
@@ -488,9 +487,7 @@ class Agent(Generic[Deps]):
             await call_hook_safely(listener)
         servers = [t.target.server for t in setup.tools if isinstance(t.target, MCPTarget)]
         for part in (*setup.tools.toolkits, *servers, *self.children, setup.model, self.store):
-            close = getattr(part, "close", None)
-            if inspect.iscoroutinefunction(close) and "close" not in declared_methods(type(part)):
-                await close()
+            await close_part(part)
 
     close_sync = blocking(close)
 

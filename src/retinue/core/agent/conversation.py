@@ -34,7 +34,7 @@ from retinue.core.data.delivery import Origin
 from retinue.core.data.events import Event, Sink, both
 from retinue.core.data.feedback import Feedback
 from retinue.core.data.files import StoredFile
-from retinue.core.data.identity import AGENT_ROLE, User, as_user, id_text
+from retinue.core.data.identity import AGENT_ROLE, User, as_user, id_text, optional_id
 from retinue.core.data.limits import Limits, checked_limits
 from retinue.core.data.messages import Attachment, Blob, Message, ToolCall
 from retinue.core.data.pending import Pending
@@ -517,7 +517,7 @@ class Conversation(InboxMethods, Generic[Deps]):
         `message_id` is that of the reply or of the message that it answers; by default it is the
         latest reply. This replaces the same person's earlier feedback on that reply.
         """
-        return await give_feedback(self, score, by, comment, correction, _optional_id(message_id))
+        return await give_feedback(self, score, by, comment, correction, optional_id(message_id))
 
     async def list_feedback(self) -> list[Feedback]:
         """All the feedback on this conversation's replies, the oldest first."""
@@ -594,8 +594,7 @@ class Conversation(InboxMethods, Generic[Deps]):
 
         A repeat with the same `message_id` is ignored.
         """
-        if not isinstance(text, str):
-            raise ConfigurationError(f"A message is a string, not a {type(text).__name__}.")
+        _check_is_text(text)
         message_id = id_text(message_id)
         message = Message("assistant", text, author=person(by), id=message_id)
         async with holding(self.opening()) as turn:
@@ -638,7 +637,7 @@ class Conversation(InboxMethods, Generic[Deps]):
             fork._seed = await self.history()
         else:
             await fork_journal(
-                self.store, self.key, fork.key, _optional_id(at), tools_of(self.agent)
+                self.store, self.key, fork.key, optional_id(at), tools_of(self.agent)
             )
         return fork
 
@@ -720,8 +719,7 @@ class Conversation(InboxMethods, Generic[Deps]):
         **options: Any,
     ) -> Opening:
         """Like `opening`, but for a new message. For the core's own use."""
-        if not isinstance(message, str):
-            raise ConfigurationError(f"A message is a string, not a {type(message).__name__}.")
+        _check_is_text(message)
         if not (message.strip() or attachments or (replaces is not None and not message)):
             raise ConfigurationError("The message is empty.")
         if attachments and isinstance(attachments, str | os.PathLike | Attachment):
@@ -745,12 +743,12 @@ class Conversation(InboxMethods, Generic[Deps]):
             message_id=id_text(message_id),
             output_schema=opening.output.schema if opening.output else None,
             model=opening.model if isinstance(opening.model, str) else "",
-            untrusted=source_name(untrusted) if untrusted else "",
+            untrusted=source_name(untrusted),
             limits=_named(options),
             composed=sender is not None and AGENT_ROLE in sender.roles,
             shared=bool(shared),
             origin=origin,
-            replaces=_optional_id(replaces),
+            replaces=optional_id(replaces),
             client_tools=tuple(client_tools),
             brought=opening.brought,
             output_type=opening.output.name if opening.output else None,
@@ -778,8 +776,9 @@ class Conversation(InboxMethods, Generic[Deps]):
         return next((role for role in matches if role.cls is cls), matches[0])
 
 
-def _optional_id(id: str | None) -> str | None:
-    return None if id is None else id_text(id)
+def _check_is_text(message: object) -> None:
+    if not isinstance(message, str):
+        raise ConfigurationError(f"A message is a string, not a {type(message).__name__}.")
 
 
 def _named(options: Mapping[str, Any]) -> dict[str, Any] | None:

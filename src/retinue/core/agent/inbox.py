@@ -16,7 +16,7 @@ from msgspec import structs
 
 from retinue._support.runtime import blocking
 from retinue.core.data.delivery import Delivery, Origin, StoredError
-from retinue.core.data.identity import User, as_user, id_text
+from retinue.core.data.identity import User, as_user, id_text, optional_id
 from retinue.core.data.limits import Limits
 from retinue.core.data.messages import Attachment, Message, ToolCall
 from retinue.core.data.pending import Decision
@@ -126,11 +126,12 @@ class InboxMethods:
                 f"A posted message cannot take {', '.join(lost) or 'a model object'}, since it has "
                 "to be stored. Give that to the agent, or use chat()."
             )
-        id = id_text(message_id) or new_id()
+        given_id = id_text(message_id)
+        id = given_id or new_id()
         opening = self.message_opening(text, output, message_id=id, **options)
         item = message_item(opening)
         flags = WAITS_ITS_TURN | steering_flag(when_busy, opening)
-        if not await self._is_new(item, is_named=bool(id_text(message_id))):
+        if not await self._is_new(item, is_named=bool(given_id)):
             return id
         if when_busy == "interrupt" and not await inbox_of(self.store).item(self.key, item.place):
             if await self._runs_for(opening):
@@ -155,9 +156,10 @@ class InboxMethods:
     ) -> str:
         """Like `call`, but store the request for a runner, and return its id at once."""
         call = ToolCall("", tool, json_text(plain_value(dict(arguments or {}))))
-        id = id_text(message_id) or new_id()
+        given_id = id_text(message_id)
+        id = given_id or new_id()
         item = Item(kind="call", id=id, began=Began(call=call, user=as_user(user), message_id=id))
-        if await self._is_new(item, is_named=bool(id_text(message_id))):
+        if await self._is_new(item, is_named=bool(given_id)):
             await self._put(item, WAITS_ITS_TURN)
         return id
 
@@ -184,9 +186,10 @@ class InboxMethods:
             # An approval would run the call, though its sender meant to say what it had done.
             raise ConfigurationError("Only resolve takes a `result`, and only approve `arguments`.")
         decision = decided(item_id, verdict, by, arguments, reason, result)
-        id = id_text(message_id) or new_id()
+        given_id = id_text(message_id)
+        id = given_id or new_id()
         item = Item(kind="decision", id=id, decision=decision, user=as_user(by), origin=origin)
-        if await self._is_new(item, is_named=bool(id_text(message_id))):
+        if await self._is_new(item, is_named=bool(given_id)):
             await self._put(item, WAITS_ITS_TURN)
         return id
 
@@ -218,7 +221,7 @@ class InboxMethods:
         With no id, this cancels the latest turn that waits.
         """
         inbox = getattr(self.store, "inbox", None)
-        message_id = None if message_id is None else id_text(message_id)
+        message_id = optional_id(message_id)
         stored = await inbox.item(self.key, place_of(message_id)) if inbox and message_id else None
         if stored is not None and await self._withdraw(stored):
             return True
@@ -259,19 +262,20 @@ class InboxMethods:
         if not (isinstance(event, str) and event.strip()):
             raise ConfigurationError("An event needs a name, such as 'payment.succeeded'.")
         text = event if data is None else f"{event}: {json_text(plain_value(data))}"
+        given_id = id_text(id)
         # A user's message may have the same id as a webhook's event.
-        own_id = f"event/{id_text(id) or new_id()}"
+        own_id = f"event/{given_id or new_id()}"
         began = Began(
             Message.data("event", text),
             user=as_user(user),
             message_id=own_id,
-            untrusted=source_name(untrusted) if untrusted else "",
+            untrusted=source_name(untrusted),
             composed=True,
         )
         item = Item(kind="event", id=own_id, began=began)
         # A sender that tries again may put another time or count into the same event.
         with suppress(MessageIdUsed):
-            if await self._is_new(item, is_named=bool(id_text(id))):
+            if await self._is_new(item, is_named=bool(given_id)):
                 await self._put(item, WAITS_ITS_TURN)
         return own_id
 
@@ -457,7 +461,7 @@ def new_id() -> str:
 
 def source_name(untrusted: object) -> str:
     """What `untrusted=` names. It may be just True, as it is on a tool."""
-    return "a message" if untrusted is True else str(untrusted)
+    return "a message" if untrusted is True else str(untrusted or "")
 
 
 def person(by: User | str) -> str:

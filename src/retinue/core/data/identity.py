@@ -64,6 +64,11 @@ def id_text(id: object) -> str:
     return str(id)
 
 
+def optional_id(id: object) -> str | None:
+    """`id_text`, where None means something other than an empty id."""
+    return None if id is None else id_text(id)
+
+
 def as_user(user: "User | str | None") -> User | None:
     """Accept a bare id wherever a `User` is wanted."""
     return user if user is None or isinstance(user, User) else User(user)

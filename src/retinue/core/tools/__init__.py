@@ -9,6 +9,7 @@ from retinue.core.tools.declaring import (
     OPTIONS,
     as_tool,
     check_options,
+    close_part,
     declared_methods,
     method_tool,
 )
@@ -33,6 +34,7 @@ __all__ = [
     "as_tool",
     "call_hook",
     "check_options",
+    "close_part",
     "declared_methods",
     "method_tool",
     "outcome_is_unknown",

@@ -152,6 +152,13 @@ def method_tool(function: Callable[..., Any]) -> Tool:
     return _compiled(function, method=True)
 
 
+async def close_part(part: object) -> None:
+    """Await the async `close` of a toolkit or another part, unless that is one of its tools."""
+    close = getattr(part, "close", None)
+    if inspect.iscoroutinefunction(close) and "close" not in declared_methods(type(part)):
+        await close()
+
+
 def declared_methods(cls: type) -> list[str]:
     """The names of a class's declared methods, in order of definition.
 

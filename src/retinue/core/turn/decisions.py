@@ -29,6 +29,7 @@ from retinue.core.turn.pipeline import (
     commit,
     conclude,
     fail,
+    fail_as_rejected,
     find_tool,
     run_before_hook,
     taint,
@@ -223,7 +224,7 @@ async def _take_result(turn: Turn, record: CallRecord, item: Pending, decision: 
     except ToolError as error:
         store(None)
         await keep_in_doubt(turn, record)
-        await fail(turn, record, f"The call was made, but its result was rejected. {error}", "bug")
+        await fail_as_rejected(turn, record, error)
         return
     store(result.text if isinstance(result, ToolOutput) else plain_value(result))
     if call is not None and item.kind in ("signal", "client"):

@@ -436,10 +436,14 @@ async def conclude_found(call: Invocation, found: Any) -> None:
         result = await vet_signalled(call, found)
     except ToolError as error:
         await doubt(call, "bug")
-        text = f"The call was made, but its result was rejected. {error}"
-        await fail(call.turn, call.record, text, "bug")
+        await fail_as_rejected(call.turn, call.record, error)
     else:
         await conclude(call, result)
+
+
+async def fail_as_rejected(turn: Turn, record: CallRecord, error: ToolError) -> None:
+    """End a call whose result has come from outside, and which middleware has rejected."""
+    await fail(turn, record, f"The call was made, but its result was rejected. {error}", "bug")
 
 
 async def conclude(call: Invocation, value: Any) -> None:

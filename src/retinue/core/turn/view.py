@@ -29,7 +29,7 @@ from retinue.core.data.events import (
 )
 from retinue.core.data.knowledge import Hit
 from retinue.core.data.messages import Message
-from retinue.core.data.pending import Pending
+from retinue.core.data.pending import Decision, Pending
 from retinue.core.data.reply import Reply
 from retinue.core.data.returnable import Returnable
 from retinue.core.journal.history import History, detached
@@ -124,6 +124,12 @@ class View(Struct, frozen=True):
         arguments = self.data(item.arguments)
         return structs.replace(item, arguments=arguments, reason=self.text(item.reason))
 
+    def decision(self, decision: Decision) -> Decision:
+        """A decision with its arguments, its reason and its result as they may be shown."""
+        arguments, result = self.data(decision.arguments), self.data(decision.result)
+        reason = self.text(decision.reason)
+        return structs.replace(decision, arguments=arguments, result=result, reason=reason)
+
     def reply(self, reply: Reply[Any], form: Output | None = None) -> Reply[Any]:
         """A reply as it may be shown. An output that changes is loaded as `form` if it can be."""
         if not self.filters:
@@ -215,10 +221,7 @@ class View(Struct, frozen=True):
             case StateChanged():
                 return structs.replace(event, changes=self.data(event.changes))
             case Decided(item, decision):
-                result, arguments = self.data(decision.result), self.data(decision.arguments)
-                reason = self.text(decision.reason)
-                shown = structs.replace(decision, result=result, arguments=arguments, reason=reason)
-                return Decided(item, shown)
+                return Decided(item, self.decision(decision))
             case TurnFailed(error) if self.text(str(error)) != str(error):
                 return TurnFailed(StoredError.of(error, self.text).exception())
             case Discard():

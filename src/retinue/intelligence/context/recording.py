@@ -49,12 +49,9 @@ def _redacted(turn: Turn, value: Any) -> Any:
 
 
 def _redacted_decision(turn: Turn, decision: Decision) -> Decision:
-    return structs.replace(
-        decision,
-        arguments=_redacted(turn, decision.arguments),
-        reason=_excerpt(turn, decision.reason),
-        result=_redacted(turn, decision.result),
-    )
+    for above in turn.lineage:
+        decision = above.opened.view.decision(decision)
+    return structs.replace(decision, reason=shorten(decision.reason, MAX_CHARACTERS))
 
 
 def _excerpt(turn: Turn, text: str) -> str:

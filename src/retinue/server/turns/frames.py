@@ -17,7 +17,6 @@ from retinue import (
     Awaiting,
     ChildEvent,
     Decided,
-    Decision,
     Done,
     Event,
     Hit,
@@ -276,7 +275,7 @@ def _describe(event: Event, view: View) -> tuple[str, dict[str, Any]]:
         case Reminder(item):
             return "reminder", {"item": view.item(item)}
         case Decided(item, decision):
-            return "decided", {"item": view.item(item), "decision": shown_decision(decision, view)}
+            return "decided", {"item": view.item(item), "decision": view.decision(decision)}
     fields = structs.asdict(event)
     if view.filters and not isinstance(event, _ALREADY_VIEWED):
         fields = view.data(plain_value(fields))
@@ -287,13 +286,6 @@ def shown_problem(error: Exception, view: View) -> Problem:
     """A turn's error. Its message may quote a tool or the model."""
     problem = explain(error)
     return structs.replace(problem, message=view.text(problem.message))
-
-
-def shown_decision(decision: Decision, view: View) -> Decision:
-    """A decision with the agent's redaction applied."""
-    arguments, result = view.data(decision.arguments), view.data(decision.result)
-    reason = view.text(decision.reason)
-    return structs.replace(decision, arguments=arguments, result=result, reason=reason)
 
 
 @cache
